@@ -5,7 +5,8 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, KubeSchema};
-use schemars::JsonSchema;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
 /// The only condition. Not `Ready`, because kops takes `Ready=False` for a failed addon.
@@ -53,7 +54,7 @@ pub struct NodeGroupSpec {
 /// warm pool, on standby or leaving the group.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(!default)]
+#[schemars(!default, transform = RecursiveTransform(bound_counts))]
 pub struct NodeGroupStatus {
     /// The group's desired capacity.
     pub desired: u32,
@@ -77,10 +78,10 @@ pub struct NodeGroupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch_to_schedulable: Option<Percentiles>,
     /// At most 20 of the instances that are not usable yet: the oldest of each reason.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stragglers: Vec<Straggler>,
     /// How many instances are held by each reason, listed in `stragglers` or not.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub straggler_counts: BTreeMap<String, u32>,
     /// How EC2 is answering the operator.
     pub ec2: ApiHealth,
@@ -91,9 +92,20 @@ pub struct NodeGroupStatus {
     pub stale_since: Option<Time>,
     /// `Converged` is True when the group has its desired capacity and no straggler, and Unknown
     /// while it cannot be listed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// The API server does not know the format `uint32`, and warns of it at every apply.
+fn bound_counts(schema: &mut Schema) {
+    if schema
+        .get("format")
+        .is_some_and(|format| format == "uint32")
+    {
+        schema.insert("format".into(), "int64".into());
+        schema.insert("maximum".into(), u32::MAX.into());
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -116,6 +128,7 @@ pub struct Straggler {
     pub reason: Reason,
     /// The same for people, with what to do about it.
     pub message: String,
+    /// When EC2 launched the instance, if the operator knows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launched_at: Option<Time>,
 }
