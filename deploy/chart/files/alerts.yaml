@@ -1,0 +1,39 @@
+# Prometheus alerting rules. Each has a section of the same name in docs/runbooks.md.
+groups:
+  - name: muster
+    rules:
+      - alert: MusterNoLeader
+        expr: |
+          max by (cluster) (leader_election_master_status{name="muster-operator"}) == 0
+          or absent(leader_election_master_status{name="muster-operator"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No Muster operator is leading, so new Nodes keep their taint.
+          runbook: docs/runbooks.md#musternoleader
+      - alert: MusterNodesStuck
+        expr: max by (cluster) (muster_oldest_wait_seconds) > 300
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A Node has waited {{ $value | humanizeDuration }} to be initialised.
+          runbook: docs/runbooks.md#musternodesstuck
+      - alert: MusterNodeMismatch
+        expr: max by (cluster) (muster_nodes_mismatched) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that contradict what EC2 says of their instance: {{ $value }}."
+          runbook: docs/runbooks.md#musternodemismatch
+      - alert: MusterDeletionsHeldBack
+        # Longer than the default grace period, in which a deletion is held back as a matter of course.
+        expr: max by (cluster) (muster_deletions_held_back) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that look dead, but that Muster does not dare to delete: {{ $value }}."
+          runbook: docs/runbooks.md#musterdeletionsheldback

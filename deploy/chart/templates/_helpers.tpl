@@ -1,0 +1,39 @@
+{{/*
+Names are fixed, because a cluster has one operator. The dry run has its own, so that deleting it
+never harms an installation.
+*/}}
+{{- define "muster.name" -}}
+muster-operator{{ if eq .Values.mode "dry-run" }}-dry-run{{ end }}
+{{- end }}
+
+{{- define "muster.labels" -}}
+app.kubernetes.io/name: {{ include "muster.name" . }}
+{{- end }}
+
+{{/* The header of an object. Takes the root context and a namespace, empty for none. */}}
+{{- define "muster.metadata" -}}
+{{- $root := index . 0 -}}
+metadata:
+  name: {{ include "muster.name" $root }}
+  {{- with index . 1 }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "muster.labels" $root | nindent 4 }}
+{{- end }}
+
+{{/* Gives the operator a role. Takes the root context, the role's kind and its namespace. */}}
+{{- define "muster.binding" -}}
+{{- $root := index . 0 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+{{ include "muster.metadata" (list $root (index . 2)) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ include "muster.name" $root }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "muster.name" $root }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}

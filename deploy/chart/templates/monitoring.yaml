@@ -1,0 +1,23 @@
+{{- if and .Values.monitoring.enabled (ne .Values.mode "dry-run") }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "muster.metadata" (list . .Release.Namespace) }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "muster.labels" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "muster.metadata" (list . .Release.Namespace) }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}

@@ -1,0 +1,24 @@
+{{- if eq .Values.mode "dry-run" }}
+apiVersion: batch/v1
+kind: Job
+{{ include "muster.metadata" (list . .Release.Namespace) }}
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 900
+{{- else }}
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "muster.metadata" (list . .Release.Namespace) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "muster.labels" . | nindent 6 }}
+  # A version that cannot stay ready stops the rollout at its first pod.
+  minReadySeconds: 10
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
+{{- end }}
+  template:
+    {{- include "muster.pod" . | nindent 4 }}

@@ -1,0 +1,23 @@
+{{- if ne .Values.mode "dry-run" -}}
+# What `kubectl muster` and `kubectl wait nodegroup` read. Nobody is bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-viewer
+  labels:
+    {{- include "muster.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [muster.dev]
+    resources: [nodegroups]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [muster-operator]
+    verbs: [list, watch]
+{{- end }}

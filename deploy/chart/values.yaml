@@ -1,0 +1,54 @@
+# Required. No image is published: build and push one as docs/helm.md describes.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# full:            does all the node work. Upstream's two node controllers must be off.
+# initialize-only: lifts the taint from new Nodes and nothing else. Safe beside upstream.
+# dry-run:         a read-only Job that prints what `full` would change.
+mode: full
+
+# Left empty, these come from the cloud config, or else from the instance that the pod runs on.
+region: ""
+clusterId: ""
+# The cloud-controller-manager's config file on the host. User 65532 must be able to read it.
+cloudConfigPath: ""
+concurrentNodeSyncs: 100
+# Instance tags that start with this become Node labels.
+nodeLabelTagPrefix: ""
+extraArgs: []
+env: []
+
+# Where the pod finds the API server. Left empty, it uses the `kubernetes` Service, which works
+# only once kube-proxy or its replacement runs on the node.
+apiServer:
+  host: ""
+  port: 443
+
+# A port on the host, for /metrics, /healthz and /readyz.
+metricsPort: 10290
+
+nodeSelector:
+  node-role.kubernetes.io/control-plane: ""
+# No memory limit: the need grows with the fleet, and a kill would come in the middle of a scale-up.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+# An IAM role to assume with the service account's token, in place of the instance's own role.
+webIdentity:
+  roleArn: ""
+  audience: sts.amazonaws.com
+
+# A PodMonitor and a PrometheusRule. They need the Prometheus operator's CRDs.
+monitoring:
+  enabled: false
+  labels: {}

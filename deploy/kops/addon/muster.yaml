@@ -1,0 +1,534 @@
+# Generated from deploy/chart by deploy/kops/render. Do not edit.
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster-operator
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: muster-operator
+---
+# Source: muster/templates/crd.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: nodegroups.muster.dev
+spec:
+  group: muster.dev
+  names:
+    kind: NodeGroup
+    plural: nodegroups
+    singular: nodegroup
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.desired
+      name: Desired
+      type: integer
+    - jsonPath: .status.warm
+      name: Warm
+      priority: 1
+      type: integer
+    - jsonPath: .status.launched
+      name: Launched
+      type: integer
+    - jsonPath: .status.registered
+      name: Registered
+      type: integer
+    - jsonPath: .status.initialized
+      name: Initialized
+      type: integer
+    - jsonPath: .status.verified
+      name: Verified
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Converged")].status
+      name: Converged
+      type: string
+    - jsonPath: .status.ec2
+      name: EC2
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How far the instances of one Auto Scaling group have come on
+          their way to being usable Nodes.
+        properties:
+          spec:
+            description: Which Auto Scaling group to follow.
+            properties:
+              autoScalingGroupName:
+                description: The name of the Auto Scaling group.
+                maxLength: 255
+                minLength: 1
+                type: string
+              lifecycleHook:
+                description: |-
+                  A launch lifecycle hook of that group. The operator completes it for each instance that is
+                  going into service, once its Node is verified and Ready.
+                maxLength: 255
+                minLength: 1
+                nullable: true
+                pattern: ^[A-Za-z0-9_/-]+$
+                type: string
+                x-kubernetes-validations:
+                - message: kops completes kops-warmpool itself; add a second launch
+                    hook and name that one
+                  rule: self != 'kops-warmpool'
+            required:
+            - autoScalingGroupName
+            type: object
+          status:
+            description: |-
+              What the operator last saw. The counts from `launched` on leave out instances that are in the
+              warm pool, on standby or leaving the group.
+            nullable: true
+            properties:
+              autoScaling:
+                description: How Auto Scaling is answering the operator.
+                enum:
+                - Healthy
+                - Throttled
+                - Denied
+                - Unreachable
+                type: string
+              conditions:
+                description: |-
+                  `Converged` is True when the group has its desired capacity and no straggler, and Unknown
+                  while it cannot be listed.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              desired:
+                description: The group's desired capacity.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              ec2:
+                description: How EC2 is answering the operator.
+                enum:
+                - Healthy
+                - Throttled
+                - Denied
+                - Unreachable
+                type: string
+              initialized:
+                description: Nodes without the `uninitialized` taint.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              launchToSchedulable:
+                description: The time from launch until the taint was lifted, over
+                  the Nodes that carry both times.
+                nullable: true
+                properties:
+                  p50Seconds:
+                    format: double
+                    type: number
+                  p99Seconds:
+                    format: double
+                    type: number
+                required:
+                - p50Seconds
+                - p99Seconds
+                type: object
+              launched:
+                description: Instances that are in service or on their way there.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              mismatched:
+                description: Nodes that contradict EC2 in a way that cannot be corrected.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              pendingHooks:
+                description: Instances that still wait for `spec.lifecycleHook` to
+                  be completed.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              ready:
+                description: Nodes whose Ready condition is True.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              registered:
+                description: Launched instances that have a Node.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              staleSince:
+                description: 'Set while the group cannot be listed: when the listing
+                  behind this status was made.'
+                format: date-time
+                nullable: true
+                type: string
+              stragglerCounts:
+                additionalProperties:
+                  format: int64
+                  maximum: 4294967295
+                  minimum: 0
+                  type: integer
+                description: How many instances are held by each reason, listed in
+                  `stragglers` or not.
+                type: object
+              stragglers:
+                description: 'At most 20 of the instances that are not usable yet:
+                  the oldest of each reason.'
+                items:
+                  description: An instance that is not a usable Node yet.
+                  properties:
+                    instanceId:
+                      type: string
+                    launchedAt:
+                      description: When EC2 launched the instance, if the operator
+                        knows.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    message:
+                      description: The same for people, with what to do about it.
+                      type: string
+                    node:
+                      nullable: true
+                      type: string
+                    reason:
+                      description: What holds it there.
+                      enum:
+                      - NotRegistered
+                      - WaitingForEC2
+                      - UnknownToEC2
+                      - WrongNodeIP
+                      - InstanceTerminated
+                      - NotInitialized
+                      - NotReady
+                      - UnprovenIdentity
+                      - HookPending
+                      type: string
+                    stage:
+                      description: The last stage that it reached.
+                      enum:
+                      - Launched
+                      - Registered
+                      - Initialized
+                      - Verified
+                      - Ready
+                      type: string
+                  required:
+                  - instanceId
+                  - message
+                  - reason
+                  - stage
+                  type: object
+                type: array
+              verified:
+                description: Nodes that agree with what EC2 says of their instance.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+              warm:
+                description: Instances in the warm pool.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+            required:
+            - autoScaling
+            - desired
+            - ec2
+            - initialized
+            - launched
+            - mismatched
+            - pendingHooks
+            - ready
+            - registered
+            - verified
+            - warm
+            type: object
+        required:
+        - spec
+        title: NodeGroup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-operator
+  labels:
+    app.kubernetes.io/name: muster-operator
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, get, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [muster.dev]
+    resources: [nodegroups]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [muster.dev]
+    resources: [nodegroups/status]
+    verbs: [patch]
+---
+# Source: muster/templates/viewer.yaml
+# What `kubectl muster` and `kubectl wait nodegroup` read. Nobody is bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-viewer
+  labels:
+    app.kubernetes.io/name: muster-operator
+rules:
+  - apiGroups: [muster.dev]
+    resources: [nodegroups]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [muster-operator]
+    verbs: [list, watch]
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster-operator
+  labels:
+    app.kubernetes.io/name: muster-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: muster-operator
+subjects:
+  - kind: ServiceAccount
+    name: muster-operator
+    namespace: "kube-system"
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster-operator
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: muster-operator
+rules:
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [muster-operator]
+    verbs: [get, update]
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster-operator
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: muster-operator
+rules:
+  # Events about Nodes live in this namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster-operator
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: muster-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: muster-operator
+subjects:
+  - kind: ServiceAccount
+    name: muster-operator
+    namespace: "kube-system"
+---
+# Source: muster/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster-operator
+  namespace: "default"
+  labels:
+    app.kubernetes.io/name: muster-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: muster-operator
+subjects:
+  - kind: ServiceAccount
+    name: muster-operator
+    namespace: "kube-system"
+---
+# Source: muster/templates/operator.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: muster-operator
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: muster-operator
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: muster-operator
+  # A version that cannot stay ready stops the rollout at its first pod.
+  minReadySeconds: 10
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: muster-operator
+    spec:
+      serviceAccountName: muster-operator
+      priorityClassName: system-cluster-critical
+      # It starts before CNI and cluster DNS, on a node that it has yet to initialise.
+      hostNetwork: true
+      dnsPolicy: Default
+      tolerations:
+        - operator: Exists
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: operator
+          image: "registry.example.com/muster-operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - --metrics-bind-address=:10290
+            - --concurrent-node-syncs=100
+            - "--cloud-config=/etc/kubernetes/cloud.config"
+            - "--node-label-tag-prefix=k8s.io/cluster-autoscaler/node-template/label/"
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: "127.0.0.1"
+            - name: KUBERNETES_SERVICE_PORT
+              value: "443"
+          ports:
+            - name: metrics
+              containerPort: 10290
+          # The probes name their host, because a pod on an uninitialised node may have no IP.
+          livenessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: metrics
+              path: /healthz
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: metrics
+              path: /readyz
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: cloud-config
+              mountPath: "/etc/kubernetes/cloud.config"
+              readOnly: true
+      volumes:
+        - name: cloud-config
+          hostPath:
+            path: "/etc/kubernetes/cloud.config"
+            type: File

@@ -1,0 +1,29 @@
+# Lines to merge into a kops cluster with `kops edit cluster`. Replace STATE_BUCKET and CLUSTER_NAME.
+# A running cluster must take them in the order that docs/migration.md gives, never all at once.
+spec:
+  addons:
+    - manifest: s3://STATE_BUCKET/CLUSTER_NAME/addons/muster/addon.yaml
+  additionalPolicies:
+    master: |
+      [
+        {
+          "Effect": "Allow",
+          "Action": [
+            "autoscaling:DescribeAutoScalingGroups",
+            "ec2:DescribeAvailabilityZones",
+            "ec2:DescribeInstanceTopology",
+            "ec2:DescribeInstances"
+          ],
+          "Resource": "*"
+        },
+        {
+          "Effect": "Allow",
+          "Action": ["autoscaling:CompleteLifecycleAction"],
+          "Resource": "*",
+          "Condition": {
+            "StringEquals": { "aws:ResourceTag/kubernetes.io/cluster/CLUSTER_NAME": ["owned", "shared"] }
+          }
+        }
+      ]
+  cloudControllerManager:
+    controllers: ["*", "-cloud-node-controller", "-cloud-node-lifecycle-controller"]
