@@ -1,1 +1,130 @@
-//! The configuration file of `nodeup`.
+//! The configuration file of `nodeup`. Doc comments here become the JSON Schema's descriptions.
+//!
+//! Deserialising checks the shape; [`NodeConfig::problems`] checks the values.
+
+mod join;
+mod rules;
+mod values;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use join::{BootstrapToken, CommandJoin, Join, Method, TokenSource, is_bootstrap_token};
+pub use rules::{Problem, check_ip_families};
+pub use values::{
+    ApiVersion, Bootstrapper, CommandLine, Completer, IpFamily, Kind, MaxPods, NameStyle, Reserved,
+    Resources, Taint, TaintEffect,
+};
+
+/// How an EC2 instance joins a Kubernetes cluster.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct NodeConfig {
+    pub api_version: ApiVersion,
+    pub kind: Kind,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    #[serde(default)]
+    pub node: Node,
+    #[serde(default)]
+    pub kubelet: Kubelet,
+    pub join: Join,
+    pub warm_pool: Option<WarmPool>,
+    pub lifecycle_hook: Option<LifecycleHook>,
+}
+
+/// What the Node registers as.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", default)]
+pub struct Node {
+    /// What the Node is named after. Default: `instance-id`.
+    pub name: Option<NameStyle>,
+    /// The families of the node IP, primary first. Default: IPv4 if the instance has it, else IPv6.
+    pub ip_families: Vec<IpFamily>,
+    /// Extra labels. Those that NodeRestriction refuses from a kubelet are refused here.
+    pub labels: BTreeMap<String, String>,
+    /// Taints to register with.
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", default)]
+pub struct Kubelet {
+    /// The kubelet program. Default: the one that `kubelet.service` runs.
+    pub path: Option<String>,
+    /// Extra flags, each `--name=value`. They come last, so they win.
+    pub flags: Vec<String>,
+    /// A number, or `eni` for as many pods as the instance type has addresses for.
+    pub max_pods: Option<MaxPods>,
+    /// With `maxPods: eni`, count each address slot as a prefix of 16 addresses.
+    pub prefix_delegation: bool,
+    /// With `maxPods: eni`, the most pods to allow.
+    pub max_pods_cap: Option<u32>,
+    /// Resources set aside for the kubelet and the runtime, or `auto` to size them to the instance.
+    pub kube_reserved: Option<Reserved>,
+    /// Resources set aside for the operating system.
+    pub system_reserved: Option<Resources>,
+}
+
+/// Present when the Auto Scaling group has a warm pool.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct WarmPool {
+    /// Keep waiting while IMDS has no target lifecycle state, which otherwise means "not in a group".
+    #[serde(default = "yes")]
+    pub expected: bool,
+    /// The group returns instances to the pool on scale-in: stop the kubelet and gate it again.
+    #[serde(default)]
+    pub reuse: bool,
+}
+
+/// A launch hook for nodeup to complete.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct LifecycleHook {
+    pub name: String,
+    /// The group's name, which IMDS cannot supply.
+    pub auto_scaling_group: String,
+    /// Who completes the hook on the way into service. Default: `nodeup`.
+    pub in_service: Option<Completer>,
+    /// How long to keep trying while Auto Scaling refuses or does not answer.
+    #[serde(default = "default_retry_seconds")]
+    pub retry_seconds: u32,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// The longest of the throttled waits seen in large scale-ups was under half an hour.
+fn default_retry_seconds() -> u32 {
+    1800
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_schema_is_current() {
+        let path = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../deploy/nodeup-config.schema.json"
+        );
+        let schema = schemars::schema_for!(NodeConfig);
+        let generated = serde_json::to_string_pretty(&schema).unwrap() + "\n";
+        if std::env::var_os("UPDATE_GENERATED").is_some() {
+            std::fs::write(path, &generated).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == generated,
+            "{path} is stale: run this test with UPDATE_GENERATED=1"
+        );
+    }
+}

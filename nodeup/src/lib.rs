@@ -1,1 +1,25 @@
+//! Joins an EC2 instance to a Kubernetes cluster from instance metadata alone.
 
+mod capacity;
+mod cli;
+mod facts;
+mod flags;
+#[cfg(test)]
+mod fuzz;
+mod imds;
+mod options;
+mod report;
+mod retry;
+mod text;
+
+use clap::Parser;
+
+pub use cli::main;
+
+/// What `nodeup kubelet-args` prints, given its `flags`: one `--name=value` an item.
+///
+/// `imds_endpoint` is IMDS's base URL, and may have a path prefix.
+pub async fn kubelet_args(imds_endpoint: &str, flags: &[&str]) -> anyhow::Result<Vec<String>> {
+    let command = options::KubeletArgs::try_parse_from(flags)?;
+    command.flags(imds::Endpoints::only(imds_endpoint)?).await
+}

@@ -1,0 +1,297 @@
+//! What a well-formed config must also satisfy, so that a mistake shows before the boot.
+
+use super::{
+    BootstrapToken, Bootstrapper, CommandJoin, CommandLine, IpFamily, Kubelet, LifecycleHook,
+    MaxPods, Method, Node, NodeConfig, Reserved, Resources, Spec, is_bootstrap_token,
+};
+use crate::labels::{is_label_key, is_label_value};
+use crate::names;
+
+/// Flags that nodeup derives, each with the key that sets it.
+const OWNED_FLAGS: &[(&str, &str)] = &[
+    ("hostname-override", "set node.name"),
+    ("node-ip", "set node.ipFamilies"),
+    ("node-labels", "set node.labels"),
+    ("register-with-taints", "set node.taints"),
+    ("max-pods", "set kubelet.maxPods"),
+    ("provider-id", "it comes from IMDS"),
+    ("cloud-provider", "it is always `external`"),
+];
+
+const REPORT_LABELS: &[&str] = &[
+    names::LABEL_INSTANCE_TYPE,
+    names::LABEL_REGION,
+    names::LABEL_ZONE,
+    names::LABEL_ZONE_ID,
+    names::LABEL_BETA_INSTANCE_TYPE,
+    names::LABEL_BETA_REGION,
+    names::LABEL_BETA_ZONE,
+];
+
+/// What NodeRestriction admits under `kubernetes.io` and `k8s.io`, besides the report's labels.
+const KUBELET_LABELS: &[&str] = &[
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
+const KUBELET_LABEL_DOMAINS: &[&str] = &["kubelet.kubernetes.io", "node.kubernetes.io"];
+
+/// A value that is refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The keys and list indexes that lead to the value.
+    pub path: Vec<String>,
+    /// The cause and the fix. It never quotes a token.
+    pub message: String,
+}
+
+impl NodeConfig {
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut found = Problems::default();
+        found.spec(&self.spec);
+        found.0
+    }
+}
+
+pub fn check_ip_families(families: &[IpFamily]) -> Result<(), &'static str> {
+    match families {
+        [] | [_] => Ok(()),
+        [first, second] if first != second => Ok(()),
+        _ => Err("name each IP family at most once"),
+    }
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    /// `section` is a dotted path under `spec`. `key` stands apart because label keys hold dots.
+    fn add(&mut self, section: &str, key: impl ToString, message: impl Into<String>) {
+        let parents = section.split('.').filter(|part| !part.is_empty());
+        let path = ["spec"].into_iter().chain(parents).map(str::to_owned);
+        self.0.push(Problem {
+            path: path.chain([key.to_string()]).collect(),
+            message: message.into(),
+        });
+    }
+
+    fn spec(&mut self, spec: &Spec) {
+        self.node(&spec.node);
+        self.kubelet(&spec.kubelet);
+        match spec.join.method() {
+            Some(Method::BootstrapToken(join)) => self.bootstrap_token(join),
+            Some(Method::Command(join)) => self.command_join(join),
+            Some(Method::Beside(bootstrapper)) => self.beside(bootstrapper, spec),
+            None => self.add(
+                "",
+                "join",
+                "set exactly one of bootstrapToken, command and beside",
+            ),
+        }
+        if let Some(hook) = &spec.lifecycle_hook {
+            self.hook(hook);
+        }
+    }
+
+    fn node(&mut self, node: &Node) {
+        if let Err(fix) = check_ip_families(&node.ip_families) {
+            self.add("node", "ipFamilies", fix);
+        }
+        for (key, value) in &node.labels {
+            if let Some(message) = syntax_problem(key, value).or_else(|| label_problem(key)) {
+                self.add("node.labels", key, message);
+            }
+        }
+        for (index, taint) in node.taints.iter().enumerate() {
+            let mut earlier = node.taints.iter().take(index);
+            if let Some(message) = syntax_problem(&taint.key, &taint.value) {
+                self.add("node.taints", index, message);
+            } else if taint.key == names::TAINT_UNINITIALIZED {
+                self.add("node.taints", index, "the kubelet adds this one: remove it");
+            } else if earlier.any(|other| other.key == taint.key && other.effect == taint.effect) {
+                let message = "an earlier taint has this key and effect: remove one";
+                self.add("node.taints", index, message);
+            }
+        }
+    }
+
+    fn kubelet(&mut self, kubelet: &Kubelet) {
+        self.path("kubelet", "path", &kubelet.path);
+        for (index, flag) in kubelet.flags.iter().enumerate() {
+            if let Some(message) = flag_problem(flag) {
+                self.add("kubelet.flags", index, message);
+            }
+        }
+        for (key, is_set) in [
+            ("prefixDelegation", kubelet.prefix_delegation),
+            ("maxPodsCap", kubelet.max_pods_cap.is_some()),
+        ] {
+            if is_set && kubelet.max_pods != Some(MaxPods::Eni) {
+                self.add("kubelet", key, "this needs `maxPods: eni`");
+            }
+        }
+        if kubelet.max_pods_cap == Some(0) {
+            self.add("kubelet", "maxPodsCap", "use a number above 0");
+        }
+        if let Some(Reserved::Fixed(resources)) = &kubelet.kube_reserved {
+            self.resources("kubelet.kubeReserved", resources);
+        }
+        if let Some(resources) = &kubelet.system_reserved {
+            self.resources("kubelet.systemReserved", resources);
+        }
+    }
+
+    fn resources(&mut self, section: &str, resources: &Resources) {
+        for (name, quantity) in resources.entries() {
+            if !is_quantity(quantity) {
+                let message = format!("{quantity:?} is no quantity: write 100m, 512Mi or 1Gi, say");
+                self.add(section, name, message);
+            }
+        }
+    }
+
+    fn bootstrap_token(&mut self, join: &BootstrapToken) {
+        let section = "join.bootstrapToken";
+        if join.token_source().is_none() {
+            let message = "set exactly one of token, tokenFile and tokenCommand";
+            self.add("join", "bootstrapToken", message);
+        }
+        if (join.token.as_ref()).is_some_and(|token| !is_bootstrap_token(token.trim())) {
+            let message = "a bootstrap token is 6 lower-case letters or digits, a dot, and 16 more";
+            self.add(section, "token", message);
+        }
+        let ca_file = &join.certificate_authority_file;
+        if join.certificate_authority.is_some() == ca_file.is_some() {
+            let message = "set exactly one of certificateAuthority and certificateAuthorityFile";
+            self.add("join", "bootstrapToken", message);
+        }
+        self.path(section, "certificateAuthorityFile", ca_file);
+        self.path(section, "tokenFile", &join.token_file);
+        self.command(section, "tokenCommand", join.token_command.as_ref());
+    }
+
+    fn command_join(&mut self, join: &CommandJoin) {
+        let section = "join.command";
+        self.command(section, "run", Some(&join.run));
+        self.command(section, "reset", join.reset.as_ref());
+        self.command(section, "tokenCommand", join.token_command.as_ref());
+        self.path(section, "tokenFile", &join.token_file);
+        let words = &join.run.0;
+        let wants_token = words.iter().any(|word| word.contains("{token}"));
+        if wants_token && join.token_source().is_none() {
+            let message = "{token} needs exactly one of tokenFile and tokenCommand";
+            self.add(section, "run", message);
+        }
+        if !wants_token && (join.token_file.is_some() || join.token_command.is_some()) {
+            self.add(section, "run", "write {token} where the token belongs");
+        }
+        if words.iter().any(|word| word.starts_with("--node-name"))
+            && !words.iter().any(|word| word.contains("{nodeName}"))
+        {
+            let message = "the kubelet registers under nodeup's name: write --node-name={nodeName}";
+            self.add(section, "run", message);
+        }
+    }
+
+    fn beside(&mut self, bootstrapper: Bootstrapper, spec: &Spec) {
+        if spec.node.name.is_some() {
+            let message = format!("{bootstrapper} names the Node: remove this key");
+            self.add("node", "name", message);
+        }
+        if !spec.node.taints.is_empty() {
+            let message =
+                format!("these would replace the taints of {bootstrapper}: set them there");
+            self.add("node", "taints", message);
+        }
+        let hook = spec.lifecycle_hook.as_ref();
+        if bootstrapper == Bootstrapper::Kops && hook.is_some_and(|h| h.name == "kops-warmpool") {
+            let message = "kops completes its own hook: remove lifecycleHook, or name another";
+            self.add("lifecycleHook", "name", message);
+        }
+    }
+
+    fn hook(&mut self, hook: &LifecycleHook) {
+        let is_hook_character = |c: char| c.is_ascii_alphanumeric() || "-_/".contains(c);
+        if !(1..=255).contains(&hook.name.len()) || !hook.name.chars().all(is_hook_character) {
+            let message = "use 1 to 255 letters, digits, dashes, underscores and slashes";
+            self.add("lifecycleHook", "name", message);
+        }
+        let group = &hook.auto_scaling_group;
+        if !(1..=255).contains(&group.len()) || group.contains(char::is_control) {
+            let message = "use the group's name, of 1 to 255 printable characters";
+            self.add("lifecycleHook", "autoScalingGroup", message);
+        }
+        if hook.retry_seconds == 0 {
+            self.add("lifecycleHook", "retrySeconds", "use a number above 0");
+        }
+    }
+
+    fn path(&mut self, section: &str, key: &str, path: &Option<String>) {
+        let is_plain = |path: &String| path.starts_with('/') && !path.contains(char::is_control);
+        if !path.iter().all(is_plain) {
+            self.add(section, key, "use an absolute path, on one line");
+        }
+    }
+
+    fn command(&mut self, section: &str, key: &str, command: Option<&CommandLine>) {
+        let Some(CommandLine(words)) = command else {
+            return;
+        };
+        if words.first().is_none_or(String::is_empty) || words.iter().any(|w| w.contains('\0')) {
+            self.add(section, key, "name a program, then its arguments");
+        }
+    }
+}
+
+fn syntax_problem(key: &str, value: &str) -> Option<String> {
+    let rule = "at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    if !is_label_key(key) {
+        Some(format!(
+            "{key:?} is no valid key: after an optional `domain/`, use {rule}"
+        ))
+    } else if !is_label_value(value) {
+        Some(format!("{value:?} is no valid value: use {rule}"))
+    } else {
+        None
+    }
+}
+
+fn label_problem(key: &str) -> Option<String> {
+    if REPORT_LABELS.contains(&key) {
+        return Some("this label comes from IMDS: remove it".into());
+    }
+    let (domain, name) = key.split_once('/')?;
+    let is_under = |parent: &&str| domain == *parent || domain.ends_with(&format!(".{parent}"));
+    let is_refused = ["kubernetes.io", "k8s.io"].iter().any(is_under)
+        && !KUBELET_LABEL_DOMAINS.iter().any(is_under)
+        && !KUBELET_LABELS.contains(&key);
+    is_refused.then(|| {
+        format!(
+            "NodeRestriction does not let a kubelet set this label: use node.kubernetes.io/{name} \
+             or a domain of your own, or have the operator copy it from an instance tag"
+        )
+    })
+}
+
+fn flag_problem(flag: &str) -> Option<String> {
+    let name = flag.split('=').next()?.strip_prefix("--").unwrap_or("");
+    let is_name_character = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    if name.is_empty() || !name.chars().all(is_name_character) || flag.contains(char::is_control) {
+        return Some("write one flag an entry, on one line, as --name=value".into());
+    }
+    // The kubelet reads `_` in a flag's name as `-`.
+    let name = name.replace('_', "-");
+    let (_, fix) = OWNED_FLAGS.iter().find(|(owned, _)| *owned == name)?;
+    Some(format!("--{name} cannot be set here: {fix}"))
+}
+
+fn is_quantity(text: &str) -> bool {
+    const SUFFIXES: &[&str] = &[
+        "", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei",
+    ];
+    let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = text.strip_suffix(suffix).unwrap_or_default();
+    SUFFIXES.contains(&suffix) && number.parse::<f64>().is_ok()
+}

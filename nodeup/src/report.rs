@@ -1,0 +1,124 @@
+//! The node's report: what the kubelet states at registration, so that no cloud call is needed.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use muster_crds::names;
+use muster_crds::node_config::{IpFamily, NameStyle, Node};
+use tracing::warn;
+
+use crate::facts::{self, Facts};
+use crate::imds::Imds;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub facts: Facts,
+    pub node_name: String,
+    /// One address for each family, primary first.
+    pub node_ips: Vec<IpAddr>,
+}
+
+impl Report {
+    /// Asks IMDS only for what `node` calls for.
+    pub async fn read(imds: &mut Imds, node: &Node) -> Result<Self> {
+        let facts = Facts::read(imds).await?;
+        if facts.zone_id.is_none() {
+            warn!("IMDS has no zone id; the operator will ask EC2 for it");
+        }
+        let node_name = match node.name.unwrap_or(NameStyle::InstanceId) {
+            NameStyle::InstanceId => facts.instance_id.to_string(),
+            NameStyle::PrivateDnsName => {
+                private_dns_name(&facts, &facts::read_hostnames(imds).await?)
+            }
+        };
+        let families = match (node.ip_families.as_slice(), facts.ipv4) {
+            ([], Some(_)) => &[IpFamily::V4],
+            ([], None) => &[IpFamily::V6],
+            (families, _) => families,
+        };
+        let mut node_ips = Vec::new();
+        for family in families {
+            let address = match family {
+                IpFamily::V4 => facts.ipv4.map(IpAddr::from),
+                IpFamily::V6 => facts::read_ipv6(imds).await?.map(IpAddr::from),
+            };
+            node_ips.push(address.with_context(|| {
+                if node.ip_families.is_empty() {
+                    return "IMDS lists neither an IPv4 nor an IPv6 address".to_owned();
+                }
+                format!(
+                    "this instance has no {family} address: have its subnet or launch template \
+                     assign one, or take {family} out of the IP families"
+                )
+            })?);
+        }
+        Ok(Self {
+            facts,
+            node_name,
+            node_ips,
+        })
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        [
+            (names::LABEL_INSTANCE_TYPE, Some(&self.facts.instance_type)),
+            (names::LABEL_REGION, Some(&self.facts.region)),
+            (names::LABEL_ZONE, Some(&self.facts.zone)),
+            (names::LABEL_ZONE_ID, self.facts.zone_id.as_ref()),
+        ]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?.as_str())))
+    }
+}
+
+/// EC2's own name for the instance. IMDS's hostname follows custom DHCP domains, so it tells us
+/// only whether the subnet names instances by address or by id.
+fn private_dns_name(facts: &Facts, hostnames: &[String]) -> String {
+    let id = facts.instance_id.as_str();
+    let is_named_by_id = hostnames.iter().any(|n| n.split('.').next() == Some(id));
+    let host = match facts.ipv4 {
+        Some(ip) if !is_named_by_id => format!("ip-{}", ip.to_string().replace('.', "-")),
+        _ => id.to_owned(),
+    };
+    match facts.region.as_str() {
+        "us-east-1" => format!("{host}.ec2.internal"),
+        region => format!("{host}.{region}.compute.internal"),
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use muster_crds::InstanceId;
+
+    use super::*;
+
+    pub fn sample() -> Report {
+        let ip = [10, 0, 0, 5].into();
+        Report {
+            facts: Facts {
+                instance_id: InstanceId::parse("i-0abc").unwrap(),
+                instance_type: "m5.large".into(),
+                region: "eu-west-1".into(),
+                zone: "eu-west-1a".into(),
+                zone_id: Some("euw1-az2".into()),
+                ipv4: Some(ip),
+            },
+            node_name: "i-0abc".into(),
+            node_ips: vec![ip.into()],
+        }
+    }
+
+    #[test]
+    fn the_private_dns_name_ignores_dhcp_domains() {
+        let mut facts = sample().facts;
+        let name = |facts: &Facts, hostname: &str| private_dns_name(facts, &[hostname.into()]);
+        let by_address = "ip-10-0-0-5.eu-west-1.compute.internal";
+        assert_eq!(name(&facts, "ip-10-0-0-5.ec2.internal"), by_address);
+        assert_eq!(name(&facts, "ip-10-0-0-5.corp.example"), by_address);
+        let by_id = "i-0abc.eu-west-1.compute.internal";
+        assert_eq!(name(&facts, "i-0abc.corp.example"), by_id);
+        facts.region = "us-east-1".into();
+        facts.ipv4 = None;
+        assert_eq!(name(&facts, ""), "i-0abc.ec2.internal");
+    }
+}

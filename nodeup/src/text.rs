@@ -1,0 +1,78 @@
+//! Text from outside: decoding it as people save it, and showing it safely.
+
+use anyhow::{Context, Result};
+use muster_crds::node_config::is_bootstrap_token;
+
+const EXCERPT_CHARS: usize = 60;
+const TOKEN_LENGTH: usize = 23;
+const TOKEN_ID_LENGTH: usize = 6;
+pub const HIDDEN: &str = "<hidden>";
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it Unix line endings.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, _) = bytes.as_chunks();
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let text = text.context("it is not UTF-8 text: save it as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The start of `text`, quoted and escaped.
+pub fn excerpt(text: &str) -> String {
+    let text = hide_tokens(text);
+    match text.char_indices().nth(EXCERPT_CHARS) {
+        Some((cut, _)) => format!("{:?}…", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// `text` on one line, with no control character and no bootstrap token.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in hide_tokens(text).chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// Keeps each token's id, which is public and names its Secret.
+fn hide_tokens(text: &str) -> String {
+    let mut shown = String::new();
+    let mut rest = text;
+    while let Some(first) = rest.chars().next() {
+        if rest.get(..TOKEN_LENGTH).is_some_and(is_bootstrap_token) {
+            shown.push_str(&rest[..=TOKEN_ID_LENGTH]);
+            shown.push_str(HIDDEN);
+            rest = &rest[TOKEN_LENGTH..];
+        } else {
+            shown.push(first);
+            rest = &rest[first.len_utf8()..];
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shown_text_holds_no_token_and_no_escape_sequence() {
+        assert_eq!(
+            printable("é --token=abcdef.0123456789abcdef\x1b[2J\n"),
+            "é --token=abcdef.<hidden>\\u{1b}[2J\\n"
+        );
+        assert!(excerpt(&"é".repeat(1000)).chars().count() < 70);
+    }
+}
