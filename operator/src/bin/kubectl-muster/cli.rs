@@ -1,0 +1,146 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use muster_crds::labels::is_dns_subdomain;
+
+/// Keeps sums of durations far from overflowing.
+const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Shows how far a scale-up has come, and what holds it. Needs no AWS credentials.
+#[derive(Parser)]
+#[command(name = "kubectl-muster", bin_name = "kubectl muster", version)]
+#[command(after_help = "Exit status: 0 yes, 1 no, 2 the cluster could not be asked.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Text for people, or JSON for scripts
+    #[arg(
+        short,
+        long,
+        global = true,
+        default_value = "table",
+        ignore_case = true
+    )]
+    pub output: Output,
+    #[command(flatten)]
+    pub connection: ConnectionOptions,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show each group's way from launch to Ready, and whether AWS is throttling
+    Status {
+        /// Keep running, and print again at each change
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Succeed when every group has its nodes, all usable, and no critical pod is unready
+    Validate(ValidateOptions),
+    /// Show one node's timeline, and what it is waiting for
+    Explain {
+        /// A Node's name, an instance id or a providerID
+        #[arg(value_name = "NODE|INSTANCE-ID")]
+        subject: String,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct ConnectionOptions {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// How long to wait for each answer from the API server
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
+    pub request_timeout: Duration,
+    /// The Lease that shows the operator to be alive; `none` if it runs with --leader-elect=false
+    #[arg(long, global = true, value_name = "NAMESPACE/NAME", default_value = "kube-system/muster-operator", value_parser = lease)]
+    pub lease: LeaseChoice,
+}
+
+#[derive(Args)]
+pub struct ValidateOptions {
+    /// Wait this long for the cluster to become good, such as 15m
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    pub wait: Duration,
+    /// Pass this many times in a row, with no failure in between
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub count: u32,
+    /// The time between the passes of --count
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    pub interval: Duration,
+    /// Require this many Ready nodes in the groups together. Use it straight after a scale-up,
+    /// which the operator may take a minute to notice
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub min_nodes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LeaseChoice {
+    None,
+    Named { namespace: String, name: String },
+}
+
+fn lease(text: &str) -> Result<LeaseChoice, &'static str> {
+    match text.split_once('/') {
+        None if text.eq_ignore_ascii_case("none") => Ok(LeaseChoice::None),
+        Some((namespace, name)) if is_dns_subdomain(namespace) && is_dns_subdomain(name) => {
+            Ok(LeaseChoice::Named {
+                namespace: namespace.into(),
+                name: name.into(),
+            })
+        }
+        _ => Err("give NAMESPACE/NAME, such as kube-system/muster-operator, or `none`"),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    // The parser reads an empty string as zero, which would hide an unset shell variable.
+    let parsed = text.parse::<kube::core::Duration>().ok();
+    let parsed = parsed.filter(|parsed| !text.is_empty() && !parsed.is_negative());
+    parsed
+        .map(Duration::from)
+        .filter(|duration| *duration <= MAX_DURATION)
+        .ok_or("give a duration with its unit, such as 90s, 15m or 1h30m, of at most 168h")
+}
+
+fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("must be above zero")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_gos_and_never_negative_empty_or_huge() {
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(duration("0"), Ok(Duration::ZERO));
+        for text in ["", "15", "-1s", "1d", "169h", "99999999999999999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+        assert!(positive_duration("0s").is_err());
+    }
+
+    #[test]
+    fn a_lease_name_cannot_carry_a_selector_or_a_path() {
+        assert_eq!(lease("None"), Ok(LeaseChoice::None));
+        for text in ["muster", "a/", "/b", "a/b/c", "a/b,x=y"] {
+            assert!(lease(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `kubectl muster`: shows and gates a scale-up from what the cluster knows. It never calls AWS.
+//!
+//! `watches` keeps a trimmed copy of the cluster. Each command turns that copy and the time into a
+//! report, which is plain data, and prints it as text or JSON.
+
+mod cli;
+mod cluster;
+mod connect;
+mod doubts;
+mod explain;
+#[cfg(test)]
+mod fixtures;
+mod problem;
+mod records;
+mod status;
+mod text;
+mod timeline;
+mod validate;
+mod verdict;
+mod watches;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+/// The cluster could not be asked, which a script must be able to tell from a "no". clap uses the
+/// same status for a bad command line.
+const EXIT_ERROR: u8 = 2;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            let message = text::printable(&format!("{error:#}"));
+            let _ = writeln!(std::io::stderr(), "error: {message}");
+            ExitCode::from(EXIT_ERROR)
+        }
+    }
+}
+
+async fn run(cli: Cli) -> anyhow::Result<bool> {
+    let connection = connect::Connection::open(&cli.connection).await?;
+    match cli.command {
+        Command::Status { watch } => status::run(&connection, watch, cli.output).await,
+        Command::Validate(options) => validate::run(&connection, &options, cli.output).await,
+        Command::Explain { subject } => explain::run(&connection, &subject, cli.output).await,
+    }
+}

@@ -1,0 +1,289 @@
+//! What is kept of each object. Kubelets write much of it, so text is made printable on the way in.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason};
+use muster_crds::{InstanceId, ProviderId, names};
+
+use crate::text::printable;
+
+const CRITICAL_PRIORITY_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupRecord {
+    pub name: String,
+    pub auto_scaling_group: String,
+    pub generation: Option<i64>,
+    pub status: Option<NodeGroupStatus>,
+    /// Why this version of the plugin cannot read the object.
+    pub unreadable: Option<String>,
+}
+
+impl GroupRecord {
+    pub fn trim(DeserializeGuard(group): DeserializeGuard<NodeGroup>) -> Self {
+        let mut group = match group {
+            Ok(group) => group,
+            Err(invalid) => {
+                return Self {
+                    name: invalid.metadata.name.unwrap_or_default(),
+                    unreadable: Some(printable(&invalid.error)),
+                    ..Self::default()
+                };
+            }
+        };
+        if let Some(status) = &mut group.status {
+            for straggler in &mut status.stragglers {
+                straggler.instance_id = printable(&straggler.instance_id);
+                straggler.node = straggler.node.as_deref().map(printable);
+                straggler.message = printable(&straggler.message);
+            }
+            for condition in &mut status.conditions {
+                condition.status = printable(&condition.status);
+                condition.reason = printable(&condition.reason);
+                condition.message = printable(&condition.message);
+            }
+            let counts = status.straggler_counts.iter();
+            status.straggler_counts = counts.map(|(key, n)| (printable(key), *n)).collect();
+        }
+        Self {
+            name: group.name_any(),
+            auto_scaling_group: printable(&group.spec.auto_scaling_group_name),
+            generation: group.metadata.generation,
+            status: group.status,
+            unreadable: None,
+        }
+    }
+
+    pub fn converged(&self) -> Option<&Condition> {
+        let mut conditions = self.status.as_ref()?.conditions.iter();
+        conditions.find(|condition| condition.type_ == CONDITION_CONVERGED)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeRecord {
+    pub name: String,
+    pub uid: String,
+    pub instance: Option<InstanceId>,
+    /// Its providerID is not an EC2 instance's, so the operator leaves it alone.
+    pub foreign: bool,
+    pub uninitialized: bool,
+    pub shut_down: bool,
+    pub ready: bool,
+    /// When the Ready condition took its present value, and what it says.
+    pub ready_changed_at: Option<Timestamp>,
+    pub not_ready_because: Option<String>,
+    pub launched_at: Option<Timestamp>,
+    pub registered_at: Option<Timestamp>,
+    pub initialized_at: Option<Timestamp>,
+    pub initialized_from: Option<String>,
+    pub verified_at: Option<Timestamp>,
+    pub mismatch: Option<Mismatch>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mismatch {
+    pub cause: String,
+    pub message: String,
+}
+
+impl NodeRecord {
+    pub fn trim(node: Node) -> Self {
+        let annotation = |key: &str| node.annotations().get(key).map(String::as_str);
+        let time = |key| annotation(key)?.parse().ok();
+        let spec = node.spec.as_ref();
+        let taints = spec.and_then(|spec| spec.taints.as_deref());
+        let tainted = |key| taints.into_iter().flatten().any(|taint| taint.key == key);
+        let provider_id = spec.and_then(|spec| spec.provider_id.as_deref());
+        let provider_id = provider_id.filter(|id| !id.is_empty());
+        let instance = match provider_id {
+            Some(id) => ProviderId::parse(id).map(|id| id.instance),
+            None => node
+                .name_any()
+                .split('.')
+                .next()
+                .and_then(InstanceId::parse),
+        };
+        let conditions = node.status.iter().flat_map(|status| &status.conditions);
+        let condition = conditions.flatten().find(|c| c.type_ == "Ready");
+        let ready = condition.is_some_and(|condition| condition.status == "True");
+        Self {
+            name: node.name_any(),
+            uid: node.uid().unwrap_or_default(),
+            foreign: provider_id.is_some() && instance.is_none(),
+            instance,
+            uninitialized: tainted(names::TAINT_UNINITIALIZED),
+            shut_down: tainted(names::TAINT_SHUTDOWN),
+            ready,
+            ready_changed_at: condition.and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
+            not_ready_because: condition
+                .filter(|_| !ready)
+                .and_then(|c| c.message.as_deref().or(c.reason.as_deref()))
+                .map(printable),
+            launched_at: time(names::ANNOTATION_LAUNCHED_AT),
+            registered_at: node.creation_timestamp().map(|time| time.0),
+            initialized_at: time(names::ANNOTATION_INITIALIZED_AT),
+            initialized_from: annotation(names::ANNOTATION_INITIALIZED_FROM).map(printable),
+            verified_at: time(names::ANNOTATION_VERIFIED_AT),
+            mismatch: annotation(names::ANNOTATION_MISMATCH).map(Mismatch::parse),
+        }
+    }
+}
+
+impl Mismatch {
+    /// Only a known reason becomes a cause, or Nodes could each add a heading to the output.
+    fn parse(annotation: &str) -> Self {
+        let known = annotation.split_once(": ").and_then(|(reason, message)| {
+            let reason: Reason = serde_json::from_value(reason.into()).ok()?;
+            Some((reason.to_string(), message))
+        });
+        let (cause, message) = known.unwrap_or(("Mismatch".into(), annotation));
+        Self {
+            cause,
+            message: printable(message),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreadyPod {
+    /// `namespace/name`.
+    pub name: String,
+    pub node: Option<String>,
+    pub created_at: Option<Timestamp>,
+    pub state: String,
+}
+
+impl UnreadyPod {
+    /// `None` for any pod that does not stand in the way of validation.
+    pub fn trim(pod: Pod) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        if !CRITICAL_PRIORITY_CLASSES.contains(&spec.priority_class_name.as_deref()?) {
+            return None;
+        }
+        let no_status = PodStatus::default();
+        let status = pod.status.as_ref().unwrap_or(&no_status);
+        let phase = status.phase.as_deref().unwrap_or("Pending");
+        let mut conditions = status.conditions.iter().flatten();
+        let ready = conditions.any(|c| c.type_ == "Ready" && c.status == "True");
+        // An evicted pod lingers until it is collected. Its replacement is the one that counts.
+        let replaced = phase == "Failed" && !pod.owner_references().is_empty();
+        if phase == "Succeeded" || replaced || (phase == "Running" && ready) {
+            return None;
+        }
+        let state = match why_unready(status) {
+            Some(why) => format!("{phase}: {why}"),
+            None => phase.into(),
+        };
+        Some(Self {
+            name: format!("{}/{}", pod.namespace()?, pod.name_any()),
+            node: spec.node_name.as_deref().map(printable),
+            created_at: pod.creation_timestamp().map(|time| time.0),
+            state: printable(&state),
+        })
+    }
+}
+
+fn why_unready(status: &PodStatus) -> Option<String> {
+    let containers = [&status.init_container_statuses, &status.container_statuses];
+    if let Some(container) = containers
+        .into_iter()
+        .flatten()
+        .flatten()
+        .find(|c| !c.ready)
+    {
+        let waiting = container.state.as_ref().and_then(|s| s.waiting.as_ref());
+        return Some(match waiting.and_then(|waiting| waiting.reason.as_ref()) {
+            Some(reason) => format!("container {} is waiting ({reason})", container.name),
+            None => format!("container {} is not ready", container.name),
+        });
+    }
+    let conditions = status.conditions.iter().flatten();
+    let mut failing = conditions.filter(|condition| condition.status != "True");
+    let message = failing.find_map(|condition| condition.message.clone());
+    message.or_else(|| status.message.clone())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeaseRecord {
+    pub holder: Option<String>,
+    pub renewed_at: Option<Timestamp>,
+    pub duration: SignedDuration,
+}
+
+impl LeaseRecord {
+    pub fn trim(lease: Lease) -> Self {
+        let spec = lease.spec.unwrap_or_default();
+        let holder = spec.holder_identity.filter(|holder| !holder.is_empty());
+        Self {
+            holder: holder.as_deref().map(printable),
+            renewed_at: spec.renew_time.map(|time| time.0),
+            duration: SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into()),
+        }
+    }
+
+    pub fn live_holder(&self, now: Timestamp) -> Option<&str> {
+        let live = now.duration_since(self.renewed_at?) <= self.duration;
+        self.holder.as_deref().filter(|_| live)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod_state(class: &str, owned: bool, status: Value) -> Option<String> {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1"});
+        let pod = json!({
+            "metadata": {"namespace": "n", "name": "p", "ownerReferences": owned.then_some([owner])},
+            "spec": {"priorityClassName": class, "containers": []},
+            "status": status,
+        });
+        UnreadyPod::trim(serde_json::from_value(pod).unwrap()).map(|pod| pod.state)
+    }
+
+    #[test]
+    fn only_critical_pods_that_should_be_running_and_are_not_ready_are_kept() {
+        let critical = |owned, status| pod_state("system-node-critical", owned, status);
+        let ready = json!([{"type": "Ready", "status": "True"}]);
+        let unschedulable = json!([{"type": "PodScheduled", "status": "False", "message": "full"}]);
+        assert_eq!(pod_state("high", false, json!({"phase": "Pending"})), None);
+        for (owned, status, expected) in [
+            (true, json!({"phase": "Running", "conditions": ready}), None),
+            (false, json!({"phase": "Succeeded"}), None),
+            (true, json!({"phase": "Failed"}), None),
+            (false, json!({"phase": "Failed"}), Some("Failed")),
+            (true, json!({"phase": "Running"}), Some("Running")),
+            (
+                true,
+                json!({"phase": "Unknown", "conditions": ready}),
+                Some("Unknown"),
+            ),
+            (
+                true,
+                json!({"conditions": unschedulable}),
+                Some("Pending: full"),
+            ),
+        ] {
+            assert_eq!(
+                critical(owned, status.clone()).as_deref(),
+                expected,
+                "{status}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_made_up_mismatch_reason_is_no_cause_of_its_own() {
+        assert_eq!(Mismatch::parse("WrongNodeIP: a: b").cause, "WrongNodeIP");
+        assert_eq!(Mismatch::parse("WrongNodeIP: a: b").message, "a: b");
+        assert_eq!(Mismatch::parse("Fine: really").cause, "Mismatch");
+        assert_eq!(Mismatch::parse("").cause, "Mismatch");
+    }
+}

@@ -1,0 +1,286 @@
+//! Keeps a `Cluster` current.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{Api, Resource, ResourceExt};
+use kube_runtime::watcher::{self, Event};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::cli::LeaseChoice;
+use crate::cluster::{Cluster, Mirror, State};
+use crate::connect::{Connection, describe};
+use crate::records::{GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
+use crate::text::printable;
+
+/// Bounds how long a watch that has gone silent is believed.
+const WATCH_SECONDS: u32 = 60;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// Each retry lists everything again, which a struggling API server should not be asked for often.
+const SLOWEST_RETRY: Duration = Duration::from_secs(8);
+/// A Lease expires with no event, so commands look again this often.
+const TICK: Duration = Duration::from_secs(1);
+/// Changes this close together are judged together: a scale-up has hundreds a second.
+const COALESCE: Duration = Duration::from_millis(50);
+const QUEUED_UPDATES: usize = 1024;
+
+/// Returns whether it changed anything.
+type Update = Box<dyn FnOnce(&mut Cluster) -> bool + Send>;
+
+pub struct Watches {
+    pub cluster: Cluster,
+    connection: Connection,
+    clock_offset: Option<SignedDuration>,
+    sender: mpsc::Sender<Update>,
+    updates: mpsc::Receiver<Update>,
+    tasks: JoinSet<()>,
+}
+
+impl Watches {
+    /// Follows the NodeGroups and the operator's Lease.
+    pub fn new(connection: &Connection) -> Self {
+        let (sender, updates) = mpsc::channel(QUEUED_UPDATES);
+        let mut watches = Self {
+            cluster: Cluster::default(),
+            connection: connection.clone(),
+            clock_offset: None,
+            sender,
+            updates,
+            tasks: JoinSet::new(),
+        };
+        let client = &connection.client;
+        let trim = |group| Some(GroupRecord::trim(group));
+        watches.follow(Api::all(client.clone()), "", trim, |c| &mut c.groups);
+        if let LeaseChoice::Named { namespace, name } = &connection.lease {
+            let api = Api::<Lease>::namespaced(client.clone(), namespace);
+            let trim = |lease| Some(LeaseRecord::trim(lease));
+            watches.follow(api, &format!("metadata.name={name}"), trim, |c| {
+                &mut c.lease
+            });
+        }
+        watches
+    }
+
+    pub fn with_nodes(mut self) -> Self {
+        let api = Api::<Node>::all(self.connection.client.clone());
+        self.follow(
+            api,
+            "",
+            |node| Some(NodeRecord::trim(node)),
+            |c| &mut c.nodes,
+        );
+        self
+    }
+
+    /// No selector picks out a priority class, so all pods pass through, and few are kept.
+    pub fn with_pods(mut self) -> Self {
+        let api = Api::<Pod>::all(self.connection.client.clone());
+        self.follow(api, "status.phase!=Succeeded", UnreadyPod::trim, |c| {
+            &mut c.pods
+        });
+        self
+    }
+
+    /// The time by the API server's clock.
+    pub fn now(&self) -> Timestamp {
+        let local = Timestamp::now();
+        let offset = self.clock_offset.unwrap_or_default();
+        local.checked_add(offset).unwrap_or(local)
+    }
+
+    /// Waits for the first list of each kind. A `patient` caller goes on after a failure that
+    /// time may mend.
+    pub async fn load(&mut self, patient: bool) -> Result<()> {
+        while self.cluster.states().contains(&&State::Listing) {
+            self.apply_next().await;
+        }
+        self.check(patient).await
+    }
+
+    /// Waits until something has changed, for a tick at most.
+    pub async fn advance(&mut self) -> Result<()> {
+        let mut until = Instant::now() + TICK;
+        while Instant::now() < until {
+            if timeout_at(until, self.apply_next()).await == Ok(true) {
+                until = until.min(Instant::now() + COALESCE);
+            }
+        }
+        self.check(true).await
+    }
+
+    async fn apply_next(&mut self) -> bool {
+        let update = self.updates.recv().await;
+        update.is_some_and(|update| update(&mut self.cluster))
+    }
+
+    async fn check(&mut self, patient: bool) -> Result<()> {
+        for state in self.cluster.states() {
+            if let State::Failed { message, refused } = state
+                && (*refused || !patient)
+            {
+                bail!("{message}");
+            }
+        }
+        if self.clock_offset.is_none() && self.cluster.states().contains(&&State::Live) {
+            self.clock_offset = Some(self.connection.clock_offset().await.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn follow<K, T>(
+        &mut self,
+        api: Api<K>,
+        fields: &str,
+        trim: fn(K) -> Option<T>,
+        mirror: fn(&mut Cluster) -> &mut Mirror<T>,
+    ) where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+        T: PartialEq + Send + 'static,
+    {
+        mirror(&mut self.cluster).state = State::Listing;
+        let follower = Follower {
+            api,
+            config: watcher::Config::default()
+                .fields(fields)
+                .timeout(WATCH_SECONDS),
+            trim,
+            mirror,
+            connection: self.connection.clone(),
+            sender: self.sender.clone(),
+            ever_listed: false,
+            retry: FIRST_RETRY,
+        };
+        self.tasks.spawn(follower.run());
+    }
+}
+
+struct Follower<K, T> {
+    api: Api<K>,
+    config: watcher::Config,
+    trim: fn(K) -> Option<T>,
+    mirror: fn(&mut Cluster) -> &mut Mirror<T>,
+    connection: Connection,
+    sender: mpsc::Sender<Update>,
+    ever_listed: bool,
+    retry: Duration,
+}
+
+impl<K, T> Follower<K, T>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+    T: PartialEq + Send + 'static,
+{
+    /// Starts afresh after any error: a watch that resumes gives no sign of having caught up.
+    async fn run(mut self) {
+        loop {
+            let error = self.watch_until_error().await;
+            let state = self.failure(error);
+            self.send(move |mirror| {
+                mirror.items.clear();
+                mirror.state = state;
+                true
+            })
+            .await;
+            sleep(self.retry).await;
+            self.retry = SLOWEST_RETRY.min(self.retry * 2);
+        }
+    }
+
+    /// `None` means that the server did not answer.
+    async fn watch_until_error(&mut self) -> Option<watcher::Error> {
+        let mut events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+        let mut listed = Some(BTreeMap::new());
+        loop {
+            let event = match listed {
+                Some(_) => timeout(self.connection.request_timeout, events.next())
+                    .await
+                    .ok()?,
+                None => events.next().await,
+            };
+            let (key, record) = match event? {
+                Err(error) => return Some(error),
+                Ok(Event::Init) => {
+                    listed = Some(BTreeMap::new());
+                    continue;
+                }
+                Ok(Event::InitDone) => {
+                    let items = listed.take().unwrap_or_default();
+                    self.ever_listed = true;
+                    self.send(|mirror| {
+                        (mirror.items, mirror.state) = (items, State::Live);
+                        true
+                    })
+                    .await;
+                    continue;
+                }
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    (key(&object), (self.trim)(object))
+                }
+                Ok(Event::Delete(object)) => (key(&object), None),
+            };
+            if let Some(listed) = &mut listed {
+                listed.extend(record.map(|record| (key, record)));
+                continue;
+            }
+            self.retry = FIRST_RETRY;
+            self.send(|mirror| {
+                let changed = mirror.items.get(&key) != record.as_ref();
+                match record {
+                    Some(record) => mirror.items.insert(key, record),
+                    None => mirror.items.remove(&key),
+                };
+                changed
+            })
+            .await;
+        }
+    }
+
+    async fn send(&self, change: impl FnOnce(&mut Mirror<T>) -> bool + Send + 'static) {
+        let mirror = self.mirror;
+        // The receiver goes only when the command is over.
+        let _ = self.sender.send(Box::new(move |c| change(mirror(c)))).await;
+    }
+
+    fn failure(&self, error: Option<watcher::Error>) -> State {
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        let (code, cause) = match &error {
+            Some(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
+                match error {
+                    kube::Error::Api(status) => (status.code, describe(error)),
+                    _ => (0, describe(error)),
+                }
+            }
+            Some(error) => (0, error.to_string()),
+            None => (0, "no answer within --request-timeout".into()),
+        };
+        let advice = match code {
+            404 if K::group(&()) == "muster.dev" => return State::NotInstalled,
+            401 => "Renew the kubeconfig's credentials.",
+            403 => "Ask to be bound to the ClusterRole muster-viewer.",
+            _ => "Check that `kubectl get nodes` works with the same kubeconfig and context.",
+        };
+        let (kind, server) = (K::plural(&()), &self.connection.server);
+        State::Failed {
+            message: printable(&format!(
+                "cannot read {kind} from {server}: {cause}. {advice}"
+            )),
+            refused: matches!(code, 401 | 403) && !self.ever_listed,
+        }
+    }
+}
+
+fn key(object: &impl Resource) -> String {
+    match object.namespace() {
+        Some(namespace) => format!("{namespace}/{}", object.name_any()),
+        None => object.name_any(),
+    }
+}
