@@ -1,1 +1,91 @@
 //! Muster's test bed: a real control plane, a simulated AWS and hollow nodes.
+//!
+//! ```no_run
+//! use muster_testbed::{Boot, TestBed, cloud::Preset, eventually};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let bed = TestBed::start().await?;
+//! bed.cloud.set_preset(Preset::Blackout);
+//! let nodes = bed.fleet.boot(10, &Boot::with_report()).await?;
+//!
+//! let operator = bed.operator().arg("--leader-elect=false").start().await?;
+//! let watch = bed.plane.watch_nodes().await?;
+//! eventually("every taint is lifted", async || watch.initialized() == nodes.len()).await;
+//!
+//! bed.cloud.set_preset(Preset::Healthy);
+//! operator.wait_for_metric("muster_nodes_verified", 10.0).await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | Part | Is |
+//! |---|---|
+//! | [`ControlPlane`] | A real etcd and kube-apiserver, with kubeconfigs for any identity and a log of writes |
+//! | [`Cloud`] | EC2, Auto Scaling and IMDS on loopback, with quotas, faults and a log of calls |
+//! | [`Fleet`], [`HollowNode`] | Kubelets without a machine, acting as `system:node:NAME` |
+//! | [`NodeWatch`] | When each Node appeared and lost its taint |
+//! | [`Operator`] | The real `muster-operator` binary |
+//! | [`Proxy`] | A TCP hop that can be cut or go silent |
+//! | [`Process`], [`Scratch`], [`Port`] | A child, a folder and a port that never outlive the test |
+//! | [`programs`] | Finds or installs other programs, and builds our own |
+//!
+//! Everything stops when it is dropped. Servers run on threads of their own, so a test may block.
+
+mod background;
+pub mod cloud;
+mod control_plane;
+mod fleet;
+mod node_object;
+mod node_watch;
+mod operator;
+mod port;
+mod process;
+pub mod programs;
+mod proxy;
+mod scratch;
+mod wait;
+
+pub use background::Task;
+pub use cloud::Cloud;
+pub use control_plane::{ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts};
+pub use fleet::{Boot, Fleet, HollowNode};
+pub use node_object::{Ready, has_taint, is_initialized};
+pub use node_watch::{NodeTimes, NodeWatch};
+pub use operator::{Metrics, OPERATOR_USER, Operator, OperatorCommand};
+pub use port::Port;
+pub use process::{Process, Signal, Usage};
+pub use proxy::Proxy;
+pub use scratch::Scratch;
+pub use wait::{eventually, eventually_within, throughout};
+
+/// A control plane, a healthy cloud and a fleet that boots into both.
+pub struct TestBed {
+    pub fleet: Fleet,
+    pub cloud: Cloud,
+    pub plane: ControlPlane,
+}
+
+impl TestBed {
+    pub async fn start() -> anyhow::Result<Self> {
+        Self::start_with(ControlPlaneOptions::default()).await
+    }
+
+    pub async fn start_with(options: ControlPlaneOptions) -> anyhow::Result<Self> {
+        let plane = ControlPlane::start_with(options).await?;
+        let cloud = Cloud::start()?;
+        let fleet = Fleet::new(&plane, &cloud);
+        Ok(Self {
+            fleet,
+            cloud,
+            plane,
+        })
+    }
+
+    /// An operator for this cluster and cloud, acting as [`OPERATOR_USER`] with every right.
+    pub fn operator(&self) -> OperatorCommand {
+        let kubeconfig = self
+            .plane
+            .kubeconfig_for(OPERATOR_USER, &["system:masters"]);
+        OperatorCommand::new(&kubeconfig, &self.cloud)
+    }
+}

@@ -1,0 +1,196 @@
+//! The front door of EC2 and Auto Scaling: who calls, faults, quotas and the log.
+
+use std::time::Instant;
+
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+
+use super::quota::Bucket;
+use super::wire::{Form, Refusal};
+use super::{Shared, World, auto_scaling, ec2};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Action {
+    DescribeInstances,
+    DescribeAvailabilityZones,
+    DescribeInstanceTopology,
+    DescribeAutoScalingGroups,
+    CompleteLifecycleAction,
+    /// Anything else. It is refused, and logged so that a test can notice.
+    Unknown,
+}
+
+impl Action {
+    pub const ALL: [Self; 5] = [
+        Self::DescribeInstances,
+        Self::DescribeAvailabilityZones,
+        Self::DescribeInstanceTopology,
+        Self::DescribeAutoScalingGroups,
+        Self::CompleteLifecycleAction,
+    ];
+
+    /// As an IAM policy spells it.
+    pub fn iam_name(self) -> String {
+        let service = if self.is_auto_scaling() {
+            "autoscaling"
+        } else {
+            "ec2"
+        };
+        format!("{service}:{self:?}")
+    }
+
+    fn is_auto_scaling(self) -> bool {
+        matches!(
+            self,
+            Self::DescribeAutoScalingGroups | Self::CompleteLifecycleAction
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The request is read and never answered.
+    Hang,
+    /// `UnauthorizedOperation` from EC2, `AccessDenied` from Auto Scaling.
+    Deny,
+    /// `UnsupportedOperation`, as in a region that lacks the call.
+    Unsupported,
+    /// HTTP 500.
+    InternalError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ok,
+    Throttled,
+    Hung,
+    /// With AWS's error code.
+    Failed(&'static str),
+}
+
+/// One request to EC2 or Auto Scaling.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub action: Action,
+    /// When it arrived.
+    pub at: Instant,
+    pub outcome: Outcome,
+    /// The instance ids, DNS names or group names that it asked for.
+    pub ids: Vec<String>,
+    /// Whether the ids came as `InstanceId.N` rather than in a filter.
+    pub by_id: bool,
+    /// The access key id that signed it.
+    pub caller: String,
+}
+
+pub(super) async fn answer(shared: Shared, headers: &HeaderMap, body: Bytes) -> Response {
+    let form = Form::parse(&body);
+    let named = |action: &Action| form.get("Action") == Some(&format!("{action:?}"));
+    let action = Action::ALL
+        .into_iter()
+        .find(named)
+        .unwrap_or(Action::Unknown);
+    let caller = access_key(headers).unwrap_or_default();
+
+    let (result, latency) = {
+        let mut world = shared.lock();
+        let at = Instant::now();
+        let hangs = world.faults.get(&action) == Some(&Fault::Hang);
+        let result = (!hangs).then(|| perform(&mut world, action, &form, caller));
+        world.calls.push(Call {
+            action,
+            at,
+            outcome: match &result {
+                None => Outcome::Hung,
+                Some(Ok(_)) => Outcome::Ok,
+                Some(Err(refusal)) => match refusal.code {
+                    "RequestLimitExceeded" | "Throttling" => Outcome::Throttled,
+                    code => Outcome::Failed(code),
+                },
+            },
+            ids: match action.is_auto_scaling() {
+                true => auto_scaling::asked_for(&form),
+                false => ec2::asked_for(&form),
+            },
+            by_id: form.get("InstanceId.1").is_some(),
+            caller: caller.into(),
+        });
+        (result, world.settings.latency)
+    };
+    // The answer is made first, so that it is as stale on arrival as a real one can be.
+    if !latency.is_zero() {
+        tokio::time::sleep(latency).await;
+    }
+    let (status, xml) = match result {
+        None => std::future::pending().await,
+        Some(Ok(xml)) => (200, xml),
+        Some(Err(refusal)) => {
+            let auto_scaling = form.get("Version") == Some("2011-01-01");
+            (refusal.status, refusal.to_xml(auto_scaling))
+        }
+    };
+    let status = StatusCode::from_u16(status).expect("our own statuses are valid");
+    (status, [("content-type", "text/xml;charset=UTF-8")], xml).into_response()
+}
+
+fn access_key(headers: &HeaderMap) -> Option<&str> {
+    let authorization = headers.get("authorization")?.to_str().ok()?;
+    authorization.split_once("Credential=")?.1.split('/').next()
+}
+
+fn perform(
+    world: &mut World,
+    action: Action,
+    form: &Form,
+    caller: &str,
+) -> Result<String, Refusal> {
+    let by_service = |ec2: (u16, &'static str), auto_scaling, message: &str| {
+        let (status, code) = if action.is_auto_scaling() {
+            auto_scaling
+        } else {
+            ec2
+        };
+        Err(Refusal::new(status, code, message))
+    };
+    if caller.is_empty() {
+        let missing = (403, "MissingAuthenticationToken");
+        return by_service((401, "AuthFailure"), missing, "The request is not signed.");
+    }
+    let bucket = match action {
+        Action::DescribeInstances => ec2::instances_bucket(form),
+        Action::DescribeAvailabilityZones => Bucket::Zones,
+        Action::DescribeInstanceTopology => Bucket::Topology,
+        Action::DescribeAutoScalingGroups | Action::CompleteLifecycleAction => Bucket::AutoScaling,
+        Action::Unknown => return Err(Refusal::new(400, "InvalidAction", "Not simulated.")),
+    };
+    if !world.buckets.take(bucket, Instant::now()) {
+        let throttled = (503, "RequestLimitExceeded");
+        return by_service(throttled, (400, "Throttling"), "Request limit exceeded.");
+    }
+    match world.faults.get(&action) {
+        Some(Fault::Deny) => {
+            let message = format!("You are not authorized to perform: {}", action.iam_name());
+            by_service(
+                (403, "UnauthorizedOperation"),
+                (403, "AccessDenied"),
+                &message,
+            )
+        }
+        Some(Fault::Unsupported) => {
+            let message = "The operation is not supported in this region.";
+            Err(Refusal::new(400, "UnsupportedOperation", message))
+        }
+        Some(Fault::InternalError) => {
+            let message = "An internal error has occurred.";
+            by_service((500, "InternalError"), (500, "InternalFailure"), message)
+        }
+        Some(Fault::Hang) | None => match action {
+            Action::DescribeAvailabilityZones => Ok(ec2::describe_zones(world)),
+            Action::DescribeInstanceTopology => ec2::describe_topology(world, form),
+            Action::DescribeAutoScalingGroups => auto_scaling::describe_groups(world, form),
+            Action::CompleteLifecycleAction => auto_scaling::complete_action(world, form, caller),
+            Action::DescribeInstances | Action::Unknown => ec2::describe_instances(world, form),
+        },
+    }
+}

@@ -1,0 +1,196 @@
+//! Records when each Node appeared, lost its taint and went. It reads as little of each as it can.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::{AsyncBufReadExt, TryStreamExt};
+use kube::Client;
+use muster_crds::names::TAINT_UNINITIALIZED;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use crate::background::Task;
+
+/// The history of one Node object. A name that is reused has one for each UID.
+#[derive(Clone, Debug)]
+pub struct NodeTimes {
+    pub name: String,
+    pub uid: String,
+    pub seen: Instant,
+    /// When it was first seen without the `uninitialized` taint.
+    pub initialized: Option<Instant>,
+    /// Whether it had an InternalIP at that moment.
+    pub had_internal_ip: bool,
+    /// When it was first seen with a `node-role.kubernetes.io/node` label.
+    pub role_labelled: Option<Instant>,
+    pub deleted: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Seen {
+    by_uid: HashMap<String, NodeTimes>,
+    initialized: usize,
+}
+
+/// Survives restarts of the API server, and stops when dropped.
+pub struct NodeWatch {
+    seen: Arc<Mutex<Seen>>,
+    _task: Task,
+}
+
+impl NodeWatch {
+    pub(crate) async fn start(client: Client) -> Result<Self> {
+        let seen = Arc::<Mutex<Seen>>::default();
+        let mut version = list(&client, &seen).await?;
+        let shared = seen.clone();
+        let _task = Task::spawn(async move {
+            loop {
+                if watch(&client, &mut version, &shared).await.is_err() {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                    version = list(&client, &shared).await.unwrap_or(version);
+                }
+            }
+        });
+        Ok(Self { seen, _task })
+    }
+
+    /// How many Nodes have been seen, deleted ones included.
+    pub fn registered(&self) -> usize {
+        self.seen.lock().by_uid.len()
+    }
+
+    /// How many of those have lost the taint.
+    pub fn initialized(&self) -> usize {
+        self.seen.lock().initialized
+    }
+
+    pub fn all(&self) -> Vec<NodeTimes> {
+        self.seen.lock().by_uid.values().cloned().collect()
+    }
+
+    /// The newest Node of that name.
+    pub fn get(&self, name: &str) -> Option<NodeTimes> {
+        let seen = self.seen.lock();
+        let named = seen.by_uid.values().filter(|times| times.name == name);
+        named.max_by_key(|times| times.seen).cloned()
+    }
+
+    /// The names of the Nodes that have been deleted.
+    pub fn deleted(&self) -> Vec<String> {
+        let seen = self.seen.lock();
+        let gone = seen.by_uid.values().filter(|times| times.deleted.is_some());
+        gone.map(|times| times.name.clone()).collect()
+    }
+}
+
+async fn list(client: &Client, seen: &Mutex<Seen>) -> Result<String> {
+    #[derive(Deserialize)]
+    struct List {
+        metadata: Metadata,
+        items: Vec<SlimNode>,
+    }
+    let request = http::Request::get("/api/v1/nodes").body(Vec::new())?;
+    let list: List = serde_json::from_str(&client.request_text(request).await?)?;
+    let now = Instant::now();
+    let mut seen = seen.lock();
+    for times in seen.by_uid.values_mut() {
+        times.deleted.get_or_insert(now);
+    }
+    for node in list.items {
+        seen.record(node, now, false);
+    }
+    Ok(list.metadata.resource_version)
+}
+
+async fn watch(client: &Client, version: &mut String, seen: &Mutex<Seen>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Event {
+        r#type: String,
+        object: SlimNode,
+    }
+    let path = format!("/api/v1/nodes?watch=true&resourceVersion={version}");
+    let request = http::Request::get(path).body(Vec::new())?;
+    let mut lines = std::pin::pin!(client.request_stream(request).await?.lines());
+    while let Some(line) = lines.try_next().await? {
+        let event: Event = serde_json::from_str(&line)?;
+        ensure!(event.r#type != "ERROR", "the watch has expired");
+        version.clone_from(&event.object.metadata.resource_version);
+        (seen.lock()).record(event.object, Instant::now(), event.r#type == "DELETED");
+    }
+    Ok(())
+}
+
+impl Seen {
+    fn record(&mut self, node: SlimNode, now: Instant, deleted: bool) {
+        let Metadata {
+            name, uid, labels, ..
+        } = node.metadata;
+        let times = self.by_uid.entry(uid.clone()).or_insert(NodeTimes {
+            name,
+            uid,
+            seen: now,
+            initialized: None,
+            had_internal_ip: false,
+            role_labelled: None,
+            deleted: None,
+        });
+        let tainted = (node.spec.taints.iter()).any(|taint| taint.key == TAINT_UNINITIALIZED);
+        if !tainted && times.initialized.is_none() {
+            times.initialized = Some(now);
+            times.had_internal_ip =
+                (node.status.addresses.iter()).any(|address| address.r#type == "InternalIP");
+            self.initialized += 1;
+        }
+        if labels.role.is_some() {
+            times.role_labelled.get_or_insert(now);
+        }
+        times.deleted = deleted.then_some(now);
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct SlimNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    labels: Labels,
+}
+
+#[derive(Deserialize, Default)]
+struct Labels {
+    #[serde(rename = "node-role.kubernetes.io/node")]
+    role: Option<String>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    r#type: String,
+}

@@ -1,0 +1,136 @@
+//! Finds the programs that tests run, installs the control plane's, and builds our own.
+
+mod envtest;
+mod workspace;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::OnceCell;
+
+pub use envtest::download as download_envtest;
+pub use workspace::{workspace_binary, workspace_root};
+
+const CONTROL_PLANE: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+const CONDA_KUBERNETES: &str = "1.34.3";
+
+/// Where the control plane's programs are.
+#[derive(Clone, Debug)]
+pub struct ControlPlanePrograms {
+    pub etcd: PathBuf,
+    pub kube_apiserver: PathBuf,
+    pub kubectl: PathBuf,
+}
+
+/// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache, and installs into the cache if need be.
+pub async fn control_plane() -> Result<ControlPlanePrograms> {
+    static FOUND: OnceCell<ControlPlanePrograms> = OnceCell::const_new();
+    let found = FOUND.get_or_try_init(async || {
+        if CONTROL_PLANE.iter().any(|name| look_up(name).is_none()) {
+            install().await.context(
+                "cannot install etcd, kube-apiserver and kubectl; put them on PATH, \
+                 or name their folder in KUBEBUILDER_ASSETS",
+            )?;
+        }
+        anyhow::Ok(ControlPlanePrograms {
+            etcd: find("etcd")?,
+            kube_apiserver: find("kube-apiserver")?,
+            kubectl: find("kubectl")?,
+        })
+    });
+    found.await.cloned()
+}
+
+/// The path of any other program, or an error that says how to install it.
+pub fn find(name: &str) -> Result<PathBuf> {
+    look_up(name).with_context(|| format!("{name} is not on PATH; {}", install_hint(name)))
+}
+
+fn install_hint(name: &str) -> String {
+    let conda = |package: &str| format!("install conda-forge's package `{package}`");
+    let debian = |package: &str| format!("on Debian, run `apt-get install {package}`");
+    match name {
+        "etcd" => conda("etcd"),
+        "helm" => conda("kubernetes-helm"),
+        _ if name.starts_with("kube") => conda(&format!("kubernetes={CONDA_KUBERNETES}")),
+        "moto_server" => "run `pip install 'moto[server]'`".into(),
+        "promtool" => debian("prometheus"),
+        "ip" => debian("iproute2"),
+        "unshare" | "nsenter" => debian("util-linux"),
+        _ if name.starts_with("system") => debian("systemd"),
+        _ => debian(name),
+    }
+}
+
+fn look_up(name: &str) -> Option<PathBuf> {
+    let assets = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let cached = cache().map(|cache| [conda_prefix(&cache).join("bin"), envtest::folder(&cache)]);
+    let cached = cached.into_iter().flatten();
+    (assets.into_iter().chain(std::env::split_paths(&path)))
+        .chain(cached.filter(|folder| folder.join(COMPLETE).exists()))
+        .map(|folder| folder.join(name))
+        .find(|file| {
+            file.metadata()
+                .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+        })
+}
+
+/// Marks a folder of programs whose installation was not interrupted.
+const COMPLETE: &str = ".complete";
+
+fn cache() -> Result<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let base = (set("XDG_CACHE_HOME").map(PathBuf::from))
+        .or_else(|| Some(Path::new(&set("HOME")?).join(".cache")))
+        .context("neither XDG_CACHE_HOME nor HOME is set")?;
+    Ok(base.join("muster"))
+}
+
+fn conda_prefix(cache: &Path) -> PathBuf {
+    cache.join(format!("kubernetes-{CONDA_KUBERNETES}"))
+}
+
+async fn install() -> Result<()> {
+    let cache = cache()?;
+    std::fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
+    let lock = std::fs::File::create(cache.join("install.lock"))?;
+    lock.lock()?;
+    if CONTROL_PLANE.iter().all(|name| look_up(name).is_some()) {
+        return Ok(());
+    }
+    eprintln!(
+        "Installing etcd, kube-apiserver and kubectl into {}",
+        cache.display()
+    );
+    if let Some(client) = CONDA_CLIENTS.iter().find_map(|name| look_up(name)) {
+        match install_with_conda(&client, &conda_prefix(&cache)) {
+            Ok(()) => return Ok(()),
+            Err(error) => eprintln!("{error:#}\nTrying the envtest archive instead"),
+        }
+    }
+    let (url, sha512) = envtest::release()?;
+    envtest::download(&url, sha512, &envtest::folder(&cache)).await
+}
+
+fn install_with_conda(client: &Path, prefix: &Path) -> Result<()> {
+    if prefix.exists() {
+        std::fs::remove_dir_all(prefix)?;
+    }
+    let output = Command::new(client)
+        .args(["create", "--yes", "--quiet", "--prefix"])
+        .arg(prefix)
+        .args(["--override-channels", "--channel", "conda-forge", "etcd"])
+        .arg(format!("kubernetes={CONDA_KUBERNETES}"))
+        .output()?;
+    ensure!(
+        output.status.success(),
+        "{} failed: {}",
+        client.display(),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(std::fs::write(prefix.join("bin").join(COMPLETE), "")?)
+}
