@@ -1,4 +1,11 @@
 //! What is in deploy/: that it is current, and that it works on a real API server.
 
+mod addon;
+mod alerts;
+mod chart;
+mod container;
 mod crd;
+mod installed;
+mod rights;
+mod runbook;
 mod shipped;

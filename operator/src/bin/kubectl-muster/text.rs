@@ -29,10 +29,16 @@ pub fn printable(text: &str) -> String {
     line
 }
 
-/// Breaks `text` at spaces into lines that each start with `indent`.
+/// Breaks `text` into lines that each start with `indent`. A command in backticks stays whole, so
+/// that it can be copied.
 pub fn paragraph(indent: &str, text: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
-    for word in text.split_whitespace() {
+    let mut in_command = false;
+    let words = text.split(|character| {
+        in_command ^= character == '`';
+        character == ' ' && !in_command
+    });
+    for word in words.filter(|word| !word.is_empty()) {
         match lines.last_mut() {
             Some(line) if line.len() + word.len() < WIDTH => *line += &format!(" {word}"),
             _ => lines.push(format!("{indent}{word}")),
@@ -108,6 +114,16 @@ mod tests {
     fn outside_text_becomes_one_harmless_bounded_line() {
         assert_eq!(printable("a\x1b[2J\u{9b}b\r\nc\u{202e}é\n"), "a?[2J?b  c?é");
         assert_eq!(printable(&"é".repeat(9000)).chars().count(), 603);
+    }
+
+    #[test]
+    fn a_command_is_never_broken_across_lines() {
+        let lead = "x".repeat(85);
+        let wrapped = paragraph("  ", &format!("{lead} see `kubectl get pods`. Then wait."));
+        assert_eq!(
+            wrapped,
+            format!("  {lead} see\n  `kubectl get pods`. Then wait.\n")
+        );
     }
 
     #[test]

@@ -1,0 +1,139 @@
+//! The Helm chart, with values other than kops's.
+
+use std::process::Command;
+
+use muster_testbed::{ControlPlane, programs};
+use serde_json::{Value, json};
+
+use crate::alerts::RULES;
+use crate::shipped::{self, Manifest, list, output};
+
+fn helm(action: &[&str], values: &[&str]) -> Command {
+    let mut command = Command::new(programs::find("helm").unwrap());
+    command
+        .args(action)
+        .arg("muster")
+        .arg(shipped::path("chart"));
+    command.args(values.iter().map(|value| format!("--set={value}")));
+    command
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run runs it"]
+fn bad_values_are_refused_by_name() {
+    for (values, complaint) in [
+        (&[][..], "none is published"),
+        (&["image=i", "mode=initialise-only"], "initialize-only"),
+        (&["image=i", "clusterID=c"], "clusterID"),
+        (&["image=i", "metricsPort=80"], "metricsPort"),
+        (
+            &["image=i", "cloudConfigPath=cloud.config"],
+            "cloudConfigPath",
+        ),
+        (&["image=i", "webIdentity.roleArn=muster"], "roleArn"),
+    ] {
+        let error = output(&mut helm(&["template"], values)).unwrap_err();
+        assert!(error.contains(complaint), "{values:?}: {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run runs it"]
+fn values_stay_text_and_monitoring_carries_the_rules() {
+    let values = [
+        "image=i",
+        "clusterId=a: b #c",
+        "extraArgs={--controllers=*}",
+        "monitoring.enabled=true",
+        "monitoring.labels.release=p",
+    ];
+    let manifest = Manifest::parse(&output(&mut helm(&["template"], &values)).unwrap());
+    assert!(
+        manifest
+            .arguments()
+            .ends_with(&["--cluster-id=a: b #c", "--controllers=*"])
+    );
+    let rule = manifest.of_kind("PrometheusRule").next().unwrap();
+    assert_eq!(rule["spec"], shipped::document(RULES));
+    assert_eq!(rule["metadata"]["labels"]["release"], "p");
+    let monitor = &manifest.of_kind("PodMonitor").next().unwrap()["spec"];
+    assert_eq!(monitor["selector"], manifest.workload()["spec"]["selector"]);
+    assert_eq!(
+        monitor["podMetricsEndpoints"][0]["port"],
+        manifest.container()["ports"][0]["name"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn a_release_goes_through_each_mode_and_leaves_only_the_crd() {
+    let plane = ControlPlane::start().await.unwrap();
+    let upgrade = |mode: &str| {
+        let values = [
+            "image=registry.example.com/muster-operator:1",
+            "webIdentity.roleArn=arn:aws:iam::123456789012:role/muster",
+            "imagePullSecrets[0].name=pull",
+            "env[0].name=NO_PROXY,env[0].value=localhost",
+            &format!("mode={mode}"),
+        ];
+        let mut command = helm(
+            &["upgrade", "--install", "--create-namespace", "-n", "muster"],
+            &values,
+        );
+        output(command.env("KUBECONFIG", plane.kubeconfig().path())).unwrap()
+    };
+    let installed = |kinds: &str| {
+        let label = "app.kubernetes.io/name in (muster-operator, muster-operator-dry-run)";
+        let text = plane
+            .kubectl(&["get", kinds, "-A", "-l", label, "-o", "json"])
+            .unwrap();
+        Manifest(list(&serde_json::from_str::<Value>(&text).unwrap()["items"]).to_vec())
+    };
+
+    assert!(upgrade("dry-run").contains("logs --follow job/muster-operator-dry-run"));
+    assert!(installed("jobs").arguments().contains(&"--dry-run"));
+    upgrade("initialize-only");
+    assert!(
+        installed("daemonsets")
+            .arguments()
+            .contains(&"--initialize-only")
+    );
+    upgrade("full");
+    let running = installed("daemonsets,jobs");
+    assert_eq!(running.0.len(), 1);
+    assert!(!running.arguments().contains(&"--initialize-only"));
+
+    let container = running.container();
+    let mount = container["volumeMounts"][0]["mountPath"].as_str().unwrap();
+    let token = &running.pod()["volumes"][0]["projected"]["sources"][0]["serviceAccountToken"];
+    let file = format!("{mount}/{}", token["path"].as_str().unwrap());
+    assert!(
+        list(&container["env"])
+            .contains(&json!({"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": file}))
+    );
+    // The Lease stays in kube-system, wherever the release is.
+    let may = [
+        "auth",
+        "can-i",
+        "update",
+        "leases/muster-operator",
+        "-n",
+        "kube-system",
+    ];
+    plane
+        .kubectl(
+            &[
+                &may[..],
+                &["--as=system:serviceaccount:muster:muster-operator"],
+            ]
+            .concat(),
+        )
+        .unwrap();
+
+    let mut uninstall = Command::new(programs::find("helm").unwrap());
+    uninstall.args(["uninstall", "muster", "-n", "muster"]);
+    output(uninstall.env("KUBECONFIG", plane.kubeconfig().path())).unwrap();
+    let kinds = "daemonsets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings";
+    assert_eq!(installed(kinds), Manifest(Vec::new()));
+    plane.kubectl(&["get", "nodegroups"]).unwrap();
+}

@@ -1,0 +1,73 @@
+//! The output fits a screen however many nodes are in trouble.
+
+use muster_testbed::cloud::{Bucket, Group, Quota};
+use muster_testbed::{Boot, ControlPlaneOptions, TestBed};
+
+use crate::plugin::{Outcome, Plugin, named};
+use crate::setting::{Pods, launch};
+
+fn assert_fits(outcome: &Outcome, lines: usize) {
+    assert!(outcome.stdout.lines().count() <= lines);
+    assert!(outcome.stdout.lines().all(|line| line.len() <= 120));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn five_thousand_waiting_nodes_are_counted_exactly_and_named_briefly() {
+    let options = ControlPlaneOptions {
+        audit: false,
+        ..ControlPlaneOptions::default()
+    };
+    let bed = TestBed::start_with(options).await.unwrap();
+    let plugin = Plugin::install(&bed.plane).await;
+    bed.cloud.set_quota(Bucket::Instances, Quota::NONE);
+    let mut nodes = Vec::new();
+    for group in ["a", "b", "c", "d"].map(|zone| format!("nodes-{zone}")) {
+        bed.cloud.put_group(Group::new(&group, 1300));
+        let instances = launch(&bed, &group, 1300);
+        nodes.extend(
+            bed.fleet
+                .boot_all(&instances[..1250], &Boot::stock_kops())
+                .await
+                .unwrap(),
+        );
+    }
+    let pods = Pods::new(&bed);
+    for node in &nodes[..120] {
+        pods.create(
+            &format!("csi-{}", node.name),
+            Some("system-node-critical"),
+            &node.name,
+        )
+        .await;
+    }
+    let _operator = bed.operator().start().await.unwrap();
+
+    let expected = [
+        ("NotRegistered", 200),
+        ("WaitingForEC2", 5000),
+        ("CriticalPodNotReady", 120),
+    ];
+    let verdict = plugin.fails_with(&expected).await;
+    assert_eq!(named(&verdict, "CriticalPodNotReady", "pod").len(), 100);
+    let validate = plugin
+        .run(&["validate"])
+        .expect(1, &["and 195 more", "and 4995 more", "and 115 more"]);
+    assert_fits(&validate, 45);
+    let status = plugin
+        .run(&["status"])
+        .expect(0, &["TOTAL 5200 0 5200 5000 0 0 0", "EC2 is Throttled"]);
+    assert_fits(&status, 12);
+
+    // Neither is among the few that the statuses name.
+    let listed = named(&verdict, "WaitingForEC2", "node");
+    let unlisted = nodes
+        .iter()
+        .find(|node| !listed.contains(&node.name.as_str()))
+        .unwrap();
+    plugin
+        .run(&["explain", &unlisted.name])
+        .expect(0, &["Initialized no", "from the Node alone"]);
+    plugin
+        .run(&["explain", "i-0unnamed"])
+        .expect(1, &["count as NotRegistered but do not name"]);
+}

@@ -1,0 +1,9 @@
+//! `kubectl muster`, against a real API server, the real operator and a simulated AWS.
+
+mod connection;
+mod large_fleet;
+mod no_information;
+mod plugin;
+mod pods;
+mod scale_up;
+mod setting;

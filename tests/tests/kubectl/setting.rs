@@ -1,0 +1,86 @@
+//! Clusters for the plugin to look at.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use muster_testbed::cloud::{Group, Instance};
+use muster_testbed::{Boot, HollowNode, Operator, Ready, TestBed};
+use serde_json::{Value, json};
+
+use crate::plugin::Plugin;
+
+pub const GROUP: &str = "workers";
+
+/// A cluster whose one group has converged.
+pub struct Converged {
+    pub operator: Operator,
+    pub plugin: Plugin,
+    pub nodes: Vec<HollowNode>,
+    pub bed: TestBed,
+}
+
+impl Converged {
+    pub async fn start(size: u32) -> Self {
+        let bed = TestBed::start().await.unwrap();
+        let plugin = Plugin::install(&bed.plane).await;
+        let nodes = fill_group(&bed, size).await;
+        let operator = bed.operator().start().await.unwrap();
+        plugin.passes();
+        Self {
+            operator,
+            plugin,
+            nodes,
+            bed,
+        }
+    }
+}
+
+pub async fn fill_group(bed: &TestBed, size: u32) -> Vec<HollowNode> {
+    bed.cloud.put_group(Group::new(GROUP, size));
+    let instances = launch(bed, GROUP, size);
+    bed.fleet.boot_all(&instances, &healthy()).await.unwrap()
+}
+
+pub fn healthy() -> Boot {
+    Boot::with_report().ready(Ready::True)
+}
+
+pub fn launch(bed: &TestBed, group: &str, count: u32) -> Vec<Instance> {
+    let one = |_| {
+        bed.cloud
+            .launch_with(|instance| instance.join_group(group, "InService"))
+    };
+    (0..count).map(one).collect()
+}
+
+/// Pods in kube-system. No kubelet runs them, so they stay Pending until a test says otherwise.
+pub struct Pods(Api<Pod>);
+
+impl Pods {
+    pub fn new(bed: &TestBed) -> Self {
+        Self(Api::namespaced(bed.plane.client(), "kube-system"))
+    }
+
+    pub async fn create(&self, name: &str, priority_class: Option<&str>, node: &str) {
+        let pod = json!({
+            "metadata": {"name": name},
+            "spec": {
+                // The only service account there is, since no controller makes the default one.
+                "serviceAccountName": "muster-operator",
+                "priorityClassName": priority_class,
+                "nodeName": node,
+                "containers": [{"name": "main", "image": "none"}],
+            },
+        });
+        let pod = serde_json::from_value(pod).unwrap();
+        self.0.create(&PostParams::default(), &pod).await.unwrap();
+    }
+
+    pub async fn set_status(&self, name: &str, status: Value) {
+        let patch = Patch::Merge(json!({"status": status}));
+        self.0
+            .patch_status(name, &PatchParams::default(), &patch)
+            .await
+            .unwrap();
+    }
+}
