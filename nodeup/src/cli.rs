@@ -1,16 +1,25 @@
 //! The command line.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
+use crate::config::Config;
+use crate::configure::configure;
+use crate::doctor::doctor;
 use crate::facts::{self, Facts};
+use crate::host::Host;
 use crate::imds::{Endpoints, Imds};
+use crate::install::install;
 use crate::options::{ImdsOptions, KubeletArgs};
+use crate::pool;
+use crate::run::Boot;
+use crate::text::print;
 
 /// Joins an EC2 instance to a Kubernetes cluster from instance metadata (IMDS) alone
 #[derive(Parser)]
@@ -26,6 +35,69 @@ enum Command {
     KubeletArgs(KubeletArgs),
     /// Print what IMDS says, as JSON
     Facts(ImdsOptions),
+    /// Return once the instance is not being held in a warm pool
+    WaitInService {
+        /// Keep waiting while IMDS has no target state [default: what the config says, if any]
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true,
+            default_missing_value = "true")]
+        expect_pool: Option<bool>,
+        #[command(flatten)]
+        options: ReadOptions,
+    },
+    /// The whole boot: configure, wait out a warm pool, join, complete the hook
+    Run(WriteOptions),
+    /// Write the kubelet's flags and units as `run` does, and start nothing
+    Configure(WriteOptions),
+    /// Stop the kubelet and gate it again each time the instance returns to its warm pool
+    WatchPool(WriteOptions),
+    /// Copy nodeup to /opt/muster/bin, install its units, and start `run` in the background
+    Install {
+        /// Start nothing and ask IMDS nothing, as when building an image. --root implies it
+        #[arg(long)]
+        no_start: bool,
+        #[command(flatten)]
+        options: WriteOptions,
+    },
+    /// Explain why this node cannot join
+    #[command(mut_arg("imds_timeout", |arg| arg.default_value("3s")))]
+    Doctor(ReadOptions),
+    /// Check a config or a userdata file, on any machine
+    CheckConfig { file: PathBuf },
+}
+
+#[derive(Args)]
+struct Sources {
+    /// The config file [default: /etc/muster/nodeup.yaml if it exists, else userdata]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    imds: ImdsOptions,
+}
+
+#[derive(Args)]
+struct ReadOptions {
+    #[command(flatten)]
+    sources: Sources,
+    /// Read the node's files under this folder
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct WriteOptions {
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    host: Host,
+}
+
+impl WriteOptions {
+    async fn load(self) -> Result<(Config, Host, Imds)> {
+        let mut imds = self.sources.imds.client()?;
+        let named = self.sources.config.as_deref();
+        let config = Config::require(named, &self.host, &mut imds).await?;
+        Ok((config, self.host, imds))
+    }
 }
 
 /// The `nodeup` program.
@@ -56,6 +128,46 @@ async fn execute(command: Command) -> Result<()> {
     match command {
         Command::KubeletArgs(args) => print(&args.flags(Endpoints::from_env()?).await?.join("\n")),
         Command::Facts(imds) => print(&facts_json(&mut imds.client()?).await?),
+        Command::WaitInService {
+            expect_pool,
+            options: ReadOptions { sources, root },
+        } => {
+            let (host, mut imds) = (Host::read_only(root), sources.imds.client()?);
+            let expect_pool = match expect_pool {
+                Some(expect_pool) => expect_pool,
+                None => (Config::find(sources.config.as_deref(), &host, &mut imds).await?)
+                    .is_some_and(|config| config.expects_pool()),
+            };
+            pool::wait_in_service(&mut imds, expect_pool).await
+        }
+        Command::Run(options) => {
+            let (config, host, mut imds) = options.load().await?;
+            Boot::new(&config, &host).run(&mut imds).await
+        }
+        Command::Configure(options) => {
+            let (config, host, mut imds) = options.load().await?;
+            configure(&config, &host, &mut imds).await.map(drop)
+        }
+        Command::WatchPool(options) => {
+            let (config, host, mut imds) = options.load().await?;
+            Boot::new(&config, &host).watch_pool(&mut imds).await
+        }
+        Command::Install {
+            no_start,
+            options: WriteOptions { sources, host },
+        } => install(sources.config.as_deref(), no_start, &host, sources.imds).await,
+        Command::Doctor(ReadOptions { sources, root }) => {
+            let host = Host::read_only(root);
+            doctor(
+                sources.config.as_deref(),
+                &host,
+                &mut sources.imds.client()?,
+            )
+            .await
+        }
+        Command::CheckConfig { file } => {
+            print(&format!("{} is valid", Config::from_file(&file)?.origin))
+        }
     }
 }
 
@@ -72,12 +184,4 @@ async fn facts_json(imds: &mut Imds) -> Result<String> {
         "ipv6": facts::read_ipv6(imds).await?,
         "hostnames": facts::read_hostnames(imds).await?,
     }))?)
-}
-
-/// Unlike `println!`, does not panic when the reader has gone, as `head` does.
-pub fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

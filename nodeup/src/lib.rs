@@ -2,15 +2,31 @@
 
 mod capacity;
 mod cli;
+mod cluster;
+mod config;
+mod configure;
+mod credentials;
+mod doctor;
 mod facts;
 mod flags;
 #[cfg(test)]
 mod fuzz;
+mod hook;
+mod host;
 mod imds;
+mod install;
+mod join;
 mod options;
+mod paths;
+mod pool;
+mod process;
 mod report;
 mod retry;
+mod run;
+mod state;
+mod systemd;
 mod text;
+mod units;
 
 use clap::Parser;
 

@@ -1,5 +1,7 @@
 //! Text from outside: decoding it as people save it, and showing it safely.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, Result};
 use muster_crds::node_config::is_bootstrap_token;
 
@@ -61,6 +63,14 @@ fn hide_tokens(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Unlike `println!`, does not panic when the reader has gone, as `head` does.
+pub fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

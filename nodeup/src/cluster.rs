@@ -1,0 +1,108 @@
+//! How to reach and recognise the cluster: its API server's address and its CA.
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Uri;
+use muster_crds::node_config::{BootstrapToken, Problem};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::host::Host;
+
+const PEM_LINE_BYTES: usize = 48;
+
+/// The host, without brackets, and the port.
+pub fn address(url: &str) -> Result<(String, u16)> {
+    let parse = || {
+        let uri: Uri = url
+            .parse()
+            .ok()
+            .filter(|_| !url.contains(['@', '?', '#']))?;
+        let host = uri.host().filter(|host| !host.is_empty())?;
+        let has_port = uri.authority()?.as_str() != host;
+        let port = if has_port { uri.port_u16()? } else { 443 };
+        (uri.scheme_str() == Some("https")).then(|| (host.trim_matches(['[', ']']).into(), port))
+    };
+    parse().context("write the API server's address as https://host[:port]")
+}
+
+/// The certificates that a cluster's API server is checked against.
+pub struct Authority(Vec<CertificateDer<'static>>);
+
+impl Authority {
+    /// Reads PEM, or base64 of PEM as a kubeconfig has it.
+    pub fn parse(text: &str) -> Result<Self> {
+        let compact: String = text.split_whitespace().collect();
+        let pem = (BASE64_STANDARD.decode(compact)).unwrap_or_else(|_| text.trim().into());
+        let certificates = CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>();
+        let authority = Self(certificates.unwrap_or_default());
+        ensure!(
+            !authority.0.is_empty() && authority.roots().len() == authority.0.len(),
+            "this is no CA certificate: give all of its PEM, or base64 of that"
+        );
+        Ok(authority)
+    }
+
+    pub fn of(join: &BootstrapToken, host: &Host) -> Result<Self> {
+        match &join.certificate_authority_file {
+            Some(path) => Self::from_file(path, host),
+            None => Self::parse(join.certificate_authority.as_deref().unwrap_or_default()),
+        }
+    }
+
+    pub fn from_file(path: &str, host: &Host) -> Result<Self> {
+        let text = host.read_text(path)?;
+        let text = text.with_context(|| format!("the CA file {path} does not exist"))?;
+        Self::parse(&text).with_context(|| path.to_owned())
+    }
+
+    pub fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.0.iter().cloned());
+        roots
+    }
+
+    /// The certificates alone, so that a key pasted along with them reaches no public file.
+    pub fn pem(&self) -> String {
+        let block = |certificate: &CertificateDer<'_>| {
+            let lines = certificate.chunks(PEM_LINE_BYTES);
+            let body: String = lines.map(|l| BASE64_STANDARD.encode(l) + "\n").collect();
+            format!("-----BEGIN CERTIFICATE-----\n{body}-----END CERTIFICATE-----\n")
+        };
+        self.0.iter().map(block).collect()
+    }
+}
+
+/// The checks of a config that need more than its own crate has.
+pub fn problems(join: &BootstrapToken) -> impl Iterator<Item = Problem> {
+    let authority = join.certificate_authority.as_deref().map(Authority::parse);
+    [
+        ("apiServer", address(&join.api_server).err()),
+        ("certificateAuthority", authority.and_then(Result::err)),
+    ]
+    .into_iter()
+    .filter_map(|(key, error)| {
+        Some(Problem {
+            path: ["spec", "join", "bootstrapToken", key]
+                .map(String::from)
+                .into(),
+            message: error?.to_string(),
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_https_with_a_real_port() {
+        assert_eq!(address("https://a.b/").unwrap(), ("a.b".into(), 443));
+        assert_eq!(address("https://[::1]:6443").unwrap(), ("::1".into(), 6443));
+        for url in ["a.b:6443", "http://a.b", "https://a:99999", "https://u:p@a"] {
+            assert!(address(url).is_err(), "{url}");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! From YAML to a checked config, or to an error that names the line and the fix.
+
+use std::fmt;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use muster_crds::node_config::{NodeConfig, Problem};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{Error, MessageFormatter, Options, Spanned, UserMessageFormatter};
+
+use crate::cluster;
+use crate::text::{excerpt, printable};
+
+const MAX_BYTES: usize = 64 * 1024;
+const MAX_DEPTH: usize = 16;
+/// Counted with aliases expanded.
+const MAX_VALUES: usize = 10_000;
+const MAX_PROBLEMS_SHOWN: usize = 10;
+/// Jaro-Winkler similarity above which a key is likelier a typo than another word.
+const TYPO_SIMILARITY: f64 = 0.8;
+
+pub fn parse(text: &str, origin: &str) -> Result<NodeConfig> {
+    let limit = MAX_BYTES / 1024;
+    ensure!(
+        text.len() <= MAX_BYTES,
+        "the config in {origin} is larger than the limit of {limit} KiB"
+    );
+    ensure!(
+        !text.trim().is_empty(),
+        "the config in {origin} is empty: it needs apiVersion, kind and spec"
+    );
+    // Templates often end a document with the separator.
+    let text = text.trim_end().strip_suffix("\n---").unwrap_or(text);
+    let config: NodeConfig =
+        serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
+            let line = error.location().map(|location| location.line());
+            anyhow!(at(origin, line, &explain(&error)))
+        })?;
+    let mut problems = config.problems();
+    if let Some(join) = &config.spec.join.bootstrap_token {
+        problems.extend(cluster::problems(join));
+    }
+    if problems.is_empty() {
+        return Ok(config);
+    }
+    let outline: Option<Outline> = serde_saphyr::from_str_with_options(text, options()).ok();
+    let describe = |Problem { path, message }: &Problem| {
+        let line = outline.as_ref().and_then(|outline| outline.line_of(path));
+        at(origin, line, &format!("{}: {message}", path.join(".")))
+    };
+    let shown = problems.iter().take(MAX_PROBLEMS_SHOWN).map(describe);
+    bail!(shown.collect::<Vec<_>>().join("\n"))
+}
+
+fn options() -> Options {
+    serde_saphyr::options! {
+        // A snippet could show the token.
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: MAX_VALUES },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
+    }
+}
+
+fn at(origin: &str, line: Option<u64>, message: &str) -> String {
+    printable(&match line {
+        Some(line) => format!("{origin}, line {line}: {message}"),
+        None => format!("{origin}: {message}"),
+    })
+}
+
+fn explain(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => explain(error),
+        Error::SerdeUnknownField {
+            field, expected, ..
+        } => format!(
+            "unknown key {}; {}",
+            excerpt(field),
+            suggest(field, expected)
+        ),
+        Error::SerdeUnknownVariant {
+            variant, expected, ..
+        } => format!(
+            "unknown value {}; {}",
+            excerpt(variant),
+            suggest(variant, expected)
+        ),
+        Error::SerdeMissingField { field, .. } => format!("the key `{field}` is missing: add it"),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => format!(
+            "the config is past the limits of {MAX_DEPTH} levels of nesting and {MAX_VALUES} values"
+        ),
+        Error::MultipleDocuments { .. } => "a second YAML document starts here: keep one".into(),
+        Error::Unexpected { expected, .. } if expected.contains("mapping") => {
+            "expected a map here: indented `key: value` lines".into()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("sequence") => {
+            "expected a list here: `[a, b]`, or `- item` lines".into()
+        }
+        Error::Unexpected { expected, .. } if expected.contains("scalar") => {
+            "expected a single value here: quote it if it holds `{`, `[` or `: `".into()
+        }
+        Error::InvalidScalar { ty, .. } if ty.starts_with("bool") => "use true or false".into(),
+        Error::InvalidScalar { ty: "u32", .. } => "use a whole number above 0".into(),
+        Error::NullIntoString { .. } => "a value is missing: write \"\" for an empty one".into(),
+        other => UserMessageFormatter.format_message(other).into_owned(),
+    }
+}
+
+fn suggest(found: &str, expected: &[&str]) -> String {
+    let found = found.to_lowercase();
+    let nearest = (expected.iter())
+        .map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word))
+        .max_by(|left, right| left.0.total_cmp(&right.0));
+    match nearest {
+        Some((similarity, word)) if similarity > TYPO_SIMILARITY => {
+            format!("did you mean `{word}`?")
+        }
+        _ => format!("use one of: {}", expected.join(", ")),
+    }
+}
+
+/// The document's keys and list items, each with its line.
+#[derive(Default)]
+struct Outline(Vec<(String, u64, Outline)>);
+
+impl Outline {
+    fn line_of(&self, path: &[String]) -> Option<u64> {
+        let (step, rest) = path.split_first()?;
+        let (_, line, inner) = self.0.iter().find(|(name, ..)| name == step)?;
+        inner.line_of(rest).or(Some(*line))
+    }
+}
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+macro_rules! leaves {
+    ($($visit:ident($($value:ty)?)),+) => {
+        $(fn $visit<E>(self $(, _: $value)?) -> Result<Self, E> { Ok(self) })+
+    };
+}
+
+impl<'de> Visitor<'de> for Outline {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("any value")
+    }
+
+    leaves!(
+        visit_str(&str),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64)
+    );
+    leaves!(visit_f64(f64), visit_unit(), visit_none());
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, inner)) = map.next_entry::<Spanned<String>, Self>()? {
+            self.0.push((key.value, key.referenced.line(), inner));
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(item) = list.next_element::<Spanned<Self>>()? {
+            let index = self.0.len().to_string();
+            self.0.push((index, item.referenced.line(), item.value));
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests;

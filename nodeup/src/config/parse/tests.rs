@@ -1,0 +1,168 @@
+use muster_crds::node_config::{IpFamily, MaxPods, NameStyle};
+
+use super::*;
+use crate::fuzz::mutate;
+use crate::{flags, report, text};
+
+/// Every later release must read this file as it stands.
+const SAMPLE: &str = include_str!("../../../tests/fixtures/config-v1alpha1.yaml");
+const SECRET: &str = "0123456789abcdef";
+
+fn error(text: &str) -> String {
+    parse(text, "f").err().expect(text).to_string()
+}
+
+fn flags_of(config: &NodeConfig) -> Vec<String> {
+    let spec = &config.spec;
+    flags::all(&report::tests::sample(), &spec.node, &spec.kubelet)
+}
+
+#[test]
+fn the_first_releases_config_still_reads() {
+    let config = parse(SAMPLE, "f").unwrap();
+    assert_eq!(config.spec.node.name, Some(NameStyle::InstanceId));
+    assert_eq!(config.spec.node.ip_families, [IpFamily::V4]);
+    assert_eq!(config.spec.kubelet.max_pods, Some(MaxPods::Eni));
+    let flags = flags_of(&config);
+    assert!(flags[4].ends_with(",example.com/gpu=true,example.com/version=1.10,team=search"));
+    assert_eq!(
+        flags[5..],
+        [
+            "--register-with-taints=dedicated=search:NoSchedule",
+            "--max-pods=110",
+            "--kube-reserved=cpu=1,memory=1Gi",
+            "--system-reserved=ephemeral-storage=1Gi,pid=1000",
+            "--v=2",
+        ]
+    );
+}
+
+#[test]
+fn a_config_reads_the_same_however_it_was_saved() {
+    let clean = flags_of(&parse(SAMPLE, "f").unwrap());
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let recased = (SAMPLE.replace("ipv4", "IPv4").replace(": eni", ": ENI"))
+        .replace("instance-id", "InstanceID")
+        .replace("NoSchedule", "noschedule");
+    let framed = format!("---\n{SAMPLE}\n\n---\n");
+    for saved in [windows.into_bytes(), utf16, recased.into(), framed.into()] {
+        let config = parse(&text::decode(&saved).unwrap(), "f").unwrap();
+        assert_eq!(flags_of(&config), clean);
+    }
+}
+
+#[test]
+fn a_mistake_is_refused_with_its_line_and_a_fix() {
+    for (right, wrong, fix) in [
+        ("maxPods:", "maxpod:", "did you mean `maxPods`?"),
+        ("reuse:", "zzz:", "use one of: expected, reuse"),
+        ("v1alpha1", "v2", "did you mean `muster.dev/v1alpha1`?"),
+        ("[ipv4]", "[ipv5]", "did you mean"),
+        ("[ipv4]", "ipv4", "expected a list"),
+        ("[ipv4]", "[ipv4, ipv4]", "at most once"),
+        ("NoSchedule", "NoShedule", "did you mean `NoSchedule`?"),
+        ("maxPods: eni", "maxPods: -3", "`eni` or a number"),
+        ("Cap: 110", "Cap: lots", "whole number"),
+        ("reuse: true", "reuse: maybe", "true or false"),
+        ("team:", "node-role.kubernetes.io/web:", "NodeRestriction"),
+        ("team:", "a.k8s.io/b:", "node.kubernetes.io/b"),
+        ("team:", "topology.kubernetes.io/zone:", "comes from IMDS"),
+        ("team: search", "team: a,b=c", "no valid value"),
+        ("key: dedicated", "key: a b", "no valid key"),
+        ("--v=2", "--v 2", "--name=value"),
+        ("--v=2", "\"--v=2\\nExecStart=x\"", "on one line"),
+        ("--v=2", "--node_labels=a=b", "set node.labels"),
+        ("memory: 1Gi", "memory: 1GB", "no quantity"),
+        ("memory: 1Gi", "memroy: 1Gi", "did you mean `memory`?"),
+        ("https://", "http://", "https://host"),
+        ("abcdef.0", "Abcdef.0", "a bootstrap token is"),
+        ("10.96.0.10", "dns", "IP address"),
+        ("File: /etc", "File: etc", "absolute path"),
+        ("name: launch", "name: two words", "letters, digits"),
+    ] {
+        let before = SAMPLE.split_once(right).expect(right).0;
+        let line = format!("f, line {}: ", before.matches('\n').count() + 1);
+        let error = error(&SAMPLE.replacen(right, wrong, 1));
+        assert!(error.starts_with(&line), "{wrong}: {line}{error}");
+        assert!(error.contains(fix), "{wrong}: {error}");
+        assert!(!error.contains(SECRET), "{error}");
+    }
+}
+
+#[test]
+fn settings_that_contradict_each_other_are_refused() {
+    for (spec, fix) in [
+        ("join: {}", "exactly one of"),
+        ("join: {beside: kops, command: {run: x}}", "exactly one of"),
+        ("join: {command: {run: 'x {token}'}}", "tokenFile"),
+        ("join: {command: {run: 'x | y'}}", "no shell"),
+        ("join: {command: {run: 'x --node-name=y'}}", "{nodeName}"),
+        ("join: {command: {run: []}}", "name a program"),
+        (
+            "join: {beside: kops}, node: {name: instance-id}",
+            "kops names",
+        ),
+        (
+            "join: {beside: kops}, kubelet: {maxPodsCap: 5}",
+            "maxPods: eni",
+        ),
+        (
+            "join: {beside: nodeadm}, node: {taints: [{key: a, effect: NoExecute}]}",
+            "would replace",
+        ),
+        (
+            "join: {beside: kops}, lifecycleHook: {name: kops-warmpool, autoScalingGroup: g}",
+            "its own hook",
+        ),
+        (
+            "join: {bootstrapToken: {apiServer: 'https://a', certificateAuthority: x, tokenFile: /t}}",
+            "PEM",
+        ),
+    ] {
+        let header = "apiVersion: muster.dev/v1alpha1\nkind: NodeConfig";
+        let error = error(&format!("{header}\nspec: {{{spec}}}"));
+        assert!(error.contains("line 3: ") && error.contains(fix), "{error}");
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let with = |value: &str| SAMPLE.replace("serverTLSBootstrap: true", &format!("a: {value}"));
+    let laughs: String = (1..9)
+        .map(|n| format!(", &a{n} [{}]", format!("*a{}, ", n - 1).repeat(9)))
+        .collect();
+    for (text, limit) in [
+        (with(&"x".repeat(MAX_BYTES)), "64 KiB"),
+        (with(&("[".repeat(20) + &"]".repeat(20))), "16 levels"),
+        (with(&format!("[&a0 x{laughs}]")), "10000 values"),
+    ] {
+        let error = error(&text);
+        assert!(error.contains(limit), "{error}");
+    }
+}
+
+#[test]
+fn a_damaged_config_gives_clean_flags_or_a_clean_error() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut accepted = 0;
+    for _ in 0..600 {
+        let damaged = mutate(&mut rng, SAMPLE.as_bytes());
+        match parse(&String::from_utf8_lossy(&damaged), "f") {
+            Ok(config) => {
+                accepted += 1;
+                for flag in flags_of(&config) {
+                    assert!(flag.starts_with("--") && !flag.contains(char::is_control));
+                }
+            }
+            Err(error) => {
+                for line in error.to_string().split('\n') {
+                    assert!(line.starts_with("f, line "), "{line}");
+                    assert!(!line.contains(char::is_control), "{line}");
+                    assert!(!line.contains(SECRET), "{line}");
+                }
+            }
+        }
+    }
+    assert!((1..600).contains(&accepted));
+}

@@ -1,0 +1,116 @@
+//! The first half of a boot: write what the kubelet needs, and start nothing.
+
+use anyhow::{Result, bail};
+use muster_crds::node_config::Method;
+use tracing::warn;
+
+use crate::config::Config;
+use crate::credentials::ClientCertificate;
+use crate::host::{File, Host};
+use crate::imds::Imds;
+use crate::join::bootstrap;
+use crate::report::Report;
+use crate::state::{Change, State};
+use crate::text::{excerpt, printable};
+use crate::{flags, paths, systemd, units};
+
+pub struct Configured {
+    pub report: Report,
+    /// A change to any of these calls for a restart of the kubelet.
+    pub files: Vec<File>,
+}
+
+pub async fn configure(config: &Config, host: &Host, imds: &mut Imds) -> Result<Configured> {
+    let mut files = match config.method() {
+        Method::BootstrapToken(join) => bootstrap::files(join, host)?,
+        _ => Vec::new(),
+    };
+    // Beside another bootstrapper, the gate has to be in place even if IMDS never answers.
+    let mut units = Vec::new();
+    if config.is_beside() {
+        units = units::apply(config, host).await?;
+    }
+    let report = Report::read(imds, &config.spec.node).await?;
+    if !config.is_beside() {
+        refuse_a_strangers_node(&report, host)?;
+        units = units::apply(config, host).await?;
+    }
+    files.push(flags_file(config, &report));
+    for file in &files {
+        host.write(file)?;
+    }
+    files.extend(
+        units
+            .into_iter()
+            .filter(|unit| unit.path == paths::KUBELET_DROP_IN),
+    );
+    Ok(Configured { report, files })
+}
+
+fn flags_file(config: &Config, report: &Report) -> File {
+    let (node, kubelet) = (&config.spec.node, &config.spec.kubelet);
+    let flags = match config.method() {
+        Method::BootstrapToken(_) => {
+            [bootstrap::flags(), flags::all(report, node, kubelet)].concat()
+        }
+        Method::Command(_) => flags::all(report, node, kubelet),
+        Method::Beside(_) => flags::additions(report, node, kubelet),
+    };
+    let mut content = systemd::variable(units::FLAGS_VARIABLE, &flags);
+    if config.is_beside() && !node.ip_families.is_empty() {
+        content += &systemd::variable(units::DEFAULTS_VARIABLE, &[flags::node_ip(report)]);
+    }
+    File::secret(paths::KUBELET_FLAGS, content)
+}
+
+/// Credentials that nodeup has no record of are not its to discard.
+fn refuse_a_strangers_node(report: &Report, host: &Host) -> Result<()> {
+    match ClientCertificate::read(host) {
+        Some(found) if found.node_name != report.node_name && State::load(host)?.is_none() => {
+            bail!(
+                "this machine was joined as {} without nodeup. To join it as {}, undo that join \
+             (kubeadm reset), or remove {}",
+                excerpt(&found.node_name),
+                report.node_name,
+                paths::KUBELET_PKI
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Notices a resized instance, or an image made from a booted node, and clears what is stale.
+/// The new state is saved last, so a killed run notices again.
+pub async fn reconcile_state(config: &Config, report: &Report, host: &Host) -> Result<State> {
+    let previous = State::load(host)?.unwrap_or_else(|| State::new(report));
+    let (state, change) = previous.advance(report);
+    match change {
+        Change::None => {}
+        Change::InstanceType => warn!(
+            "the instance type changed from {} to {}",
+            printable(&previous.instance_type),
+            state.instance_type
+        ),
+        Change::Identity => warn!(
+            "this disk last booted as Node {} on instance {}, and is now {} on {}",
+            printable(&previous.node_name),
+            printable(&previous.instance_id),
+            state.node_name,
+            state.instance_id
+        ),
+    }
+    if change != Change::None && !config.is_beside() {
+        host.remove(paths::IN_SERVICE)?;
+        host.systemctl(&["stop", "kubelet.service"]).await?;
+        let mut stale = Vec::from(paths::HARDWARE_CHECKPOINTS.map(String::from));
+        if change == Change::Identity {
+            let keys = host.list(paths::KUBELET_PKI).into_iter();
+            let keys = keys.filter(|name| name.starts_with("kubelet"));
+            stale.extend(keys.map(|name| format!("{}/{name}", paths::KUBELET_PKI)));
+            stale.extend([paths::KUBECONFIG, paths::HOOK_COMPLETED].map(String::from));
+        }
+        stale.iter().try_for_each(|path| host.remove(path))?;
+    }
+    state.save(host)?;
+    Ok(state)
+}

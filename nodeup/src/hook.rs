@@ -1,0 +1,103 @@
+//! CompleteLifecycleAction: the only AWS API call that nodeup can make.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::config::Region;
+use aws_sdk_autoscaling::config::retry::RetryConfig;
+use aws_sdk_autoscaling::config::timeout::TimeoutConfig;
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use muster_crds::node_config::LifecycleHook;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::facts::Facts;
+use crate::retry::Delays;
+use crate::text::printable;
+
+/// The whole account shares one Auto Scaling quota, and a scale-up boots its instances together.
+const START_SPREAD: Duration = Duration::from_secs(1);
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// "No action is pending" may mean "not yet", and a new role takes moments to work. Some fifteen
+/// seconds cover both, and bound what each reboot in service costs.
+const MAX_REFUSALS: u32 = 6;
+const TRANSIENT_CODES: &[&str] = &[
+    "Throttling",
+    "ThrottlingException",
+    "RequestLimitExceeded",
+    "ResourceContention",
+    "RequestExpired",
+    "ExpiredToken",
+];
+
+pub enum Outcome {
+    Completed,
+    NothingPending,
+}
+
+pub async fn complete(hook: &LifecycleHook, facts: &Facts, imds_endpoint: &str) -> Result<Outcome> {
+    let deadline = Instant::now() + Duration::from_secs(hook.retry_seconds.into());
+    let request = (client(facts, imds_endpoint)
+        .await?
+        .complete_lifecycle_action())
+    .auto_scaling_group_name(&hook.auto_scaling_group)
+    .lifecycle_hook_name(&hook.name)
+    .instance_id(facts.instance_id.as_str())
+    .lifecycle_action_result("CONTINUE");
+    let mut delays = Delays::new(FIRST_DELAY, LONGEST_DELAY);
+    let mut refusals = 0;
+    let mut has_warned = false;
+    sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
+    loop {
+        let Err(error) = request.clone().send().await else {
+            return Ok(Outcome::Completed);
+        };
+        let code = error.code().unwrap_or_default().to_owned();
+        let is_refusal = matches!(&error, SdkError::ServiceError(answer)
+            if answer.raw().status().is_client_error() && answer.raw().status().as_u16() != 429)
+            && !TRANSIENT_CODES.contains(&code.as_str());
+        refusals += u32::from(is_refusal);
+        let cause = printable(&match error.message() {
+            Some(message) => format!("{code}: {message}"),
+            None => format!("{:#}", anyhow::Error::new(error)),
+        });
+        if !std::mem::replace(&mut has_warned, true) {
+            warn!("Auto Scaling did not complete the hook, retrying: {cause}");
+        }
+        let delay = delays.next();
+        if refusals < MAX_REFUSALS && Instant::now() + delay < deadline {
+            sleep(delay).await;
+            continue;
+        }
+        match code.as_str() {
+            "ValidationError" => return Ok(Outcome::NothingPending),
+            "AccessDenied" => bail!("{cause}; allow autoscaling:CompleteLifecycleAction"),
+            _ => bail!(cause),
+        }
+    }
+}
+
+async fn client(facts: &Facts, imds_endpoint: &str) -> Result<Client> {
+    let imds = aws_config::imds::Client::builder().endpoint(imds_endpoint);
+    let imds = imds.map_err(|error| anyhow!(error))?.build();
+    // The default chain could call STS, and would not find an IMDS that has only IPv6.
+    let role = ImdsCredentialsProvider::builder().imds_client(imds).build();
+    let credentials = CredentialsProviderChain::first_try(
+        "environment",
+        EnvironmentVariableCredentialsProvider::new(),
+    )
+    .or_else("instance role", role);
+    let timeouts = TimeoutConfig::builder().operation_timeout(ATTEMPT_TIMEOUT);
+    let config = aws_config::from_env()
+        .region(Region::new(facts.region.clone()))
+        .credentials_provider(credentials)
+        .retry_config(RetryConfig::disabled())
+        .timeout_config(timeouts.build());
+    Ok(Client::new(&config.load().await))
+}

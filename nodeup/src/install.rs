@@ -1,0 +1,50 @@
+//! `nodeup install`: have systemd run nodeup on this boot and on every later one.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::config::Config;
+use crate::host::{File, Host};
+use crate::options::ImdsOptions;
+use crate::{paths, units};
+
+pub async fn install(
+    named_config: Option<&Path>,
+    no_start: bool,
+    host: &Host,
+    imds: ImdsOptions,
+) -> Result<()> {
+    // An image is built on another instance, whose userdata is not the node's.
+    let is_image = no_start || host.root.is_some();
+    let mut config = match Config::on_disk(named_config, host)? {
+        None if !is_image => Some(Config::require(None, host, &mut imds.client()?).await?),
+        found => found,
+    };
+    let own_path = std::env::current_exe().context("cannot find nodeup's own path")?;
+    let program = std::fs::read(own_path).context("cannot read nodeup's own file")?;
+    let mut is_changed = host.write(&File {
+        mode: 0o755,
+        ..File::public(paths::PROGRAM, program)
+    })?;
+    if let Some(config) = &mut config
+        && config.named_file.take().is_some()
+    {
+        is_changed |= host.write(&File::secret(paths::CONFIG, config.text.clone()))?;
+    }
+    is_changed |= host.write(&File::public(paths::BOOT_UNIT, units::BOOT_UNIT))?;
+    host.link(paths::BOOT_UNIT_LINK, paths::BOOT_UNIT)?;
+    // Another bootstrapper may start the kubelet the moment we return. For our own joins the
+    // drop-in is left to `run`, which first checks whose node this is.
+    if let Some(config) = config.filter(Config::is_beside) {
+        units::write(&config, host)?;
+    }
+    if is_image {
+        return Ok(());
+    }
+    host.systemctl(&["daemon-reload"]).await?;
+    // A run can wait in a pool for weeks, which userdata must not.
+    let verb = if is_changed { "restart" } else { "start" };
+    let unit = paths::file_name(paths::BOOT_UNIT);
+    host.systemctl(&["--no-block", verb, unit]).await
+}

@@ -1,0 +1,92 @@
+//! Running other programs, always without a shell and with a deadline.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+
+use crate::text::{self, HIDDEN};
+
+/// `kubeadm join` alone may spend five minutes on discovery and four on the kubelet.
+const RUN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+const MAX_CAPTURE_BYTES: u64 = 64 * 1024;
+
+/// The program's output goes to our own.
+pub async fn run(words: &[String]) -> Result<()> {
+    let mut child = spawn(words, Stdio::inherit())?;
+    within(RUN_TIMEOUT, succeed(&mut child)).await
+}
+
+pub async fn capture(words: &[String]) -> Result<Vec<u8>> {
+    let mut child = spawn(words, Stdio::piped())?;
+    let stdout = child.stdout.take().context("it has no output")?;
+    within(CAPTURE_TIMEOUT, async {
+        let mut output = Vec::new();
+        let mut limited = stdout.take(MAX_CAPTURE_BYTES);
+        limited.read_to_end(&mut output).await?;
+        ensure!(limited.limit() > 0, "it printed far too much");
+        succeed(&mut child).await?;
+        Ok(output)
+    })
+    .await
+}
+
+fn spawn(words: &[String], stdout: Stdio) -> Result<Child> {
+    let (program, arguments) = words.split_first().context("the command is empty")?;
+    Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(stdout)
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| format!("cannot start {}", text::excerpt(program)))
+}
+
+async fn succeed(child: &mut Child) -> Result<()> {
+    let status = child.wait().await?;
+    ensure!(status.success(), "{status}");
+    Ok(())
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    (timeout(limit, work).await.ok()).with_context(|| format!("it did not end within {limit:?}"))?
+}
+
+/// The command as a person may see it, without the values of flags that look secret.
+pub fn show(words: &[String]) -> String {
+    let is_secret_flag = |word: &str| {
+        let endings = ["token", "key", "secret", "password"];
+        word.starts_with('-') && endings.iter().any(|ending| word.ends_with(ending))
+    };
+    let mut follows_secret_flag = false;
+    let shown = words.iter().map(|word| {
+        let is_value = std::mem::replace(&mut follows_secret_flag, is_secret_flag(word));
+        match word.split_once('=') {
+            _ if is_value => HIDDEN.to_owned(),
+            Some((flag, _)) if is_secret_flag(flag) => format!("{flag}={HIDDEN}"),
+            _ if word.is_empty() || word.contains([' ', '\'', '"']) => {
+                shell_words::quote(word).into_owned()
+            }
+            _ => word.clone(),
+        }
+    });
+    text::printable(&shown.collect::<Vec<_>>().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shown_command_holds_no_secret() {
+        let line = "kubeadm join --token t --certificate-key=k 'a abcdef.0123456789abcdef' --v=2";
+        assert_eq!(
+            show(&shell_words::split(line).unwrap()),
+            "kubeadm join --token <hidden> --certificate-key=<hidden> 'a abcdef.<hidden>' --v=2"
+        );
+    }
+}

@@ -1,0 +1,209 @@
+//! The whole boot: configure, wait out a warm pool, join, complete the hook.
+//!
+//! Every step checks what is already so, and is recorded only once it is done. That is what makes
+//! a second run harmless, and lets any run finish one that was killed.
+
+use std::future::pending;
+
+use anyhow::{Result, ensure};
+use muster_crds::node_config::{Completer, Method};
+use tracing::{info, warn};
+
+use crate::config::Config;
+use crate::configure::{Configured, configure, reconcile_state};
+use crate::credentials::ClientCertificate;
+use crate::facts::Facts;
+use crate::hook::{self, Outcome};
+use crate::host::{self, File, Host};
+use crate::imds::Imds;
+use crate::join::{bootstrap, command};
+use crate::paths;
+use crate::pool::{self, Target, Transition};
+use crate::state::{JoinCommand, State};
+use crate::text::print;
+
+const KUBELET: &str = "kubelet.service";
+
+pub struct Boot<'a> {
+    config: &'a Config,
+    host: &'a Host,
+}
+
+impl<'a> Boot<'a> {
+    pub fn new(config: &'a Config, host: &'a Host) -> Self {
+        Self { config, host }
+    }
+
+    pub async fn run(&self, imds: &mut Imds) -> Result<()> {
+        let (config, host) = (self.config, self.host);
+        let _lock = host.lock()?;
+        imds.renew_deadline();
+        let mut configured = configure(config, host, imds).await?;
+        let mut state = reconcile_state(config, &configured.report, host).await?;
+        if !config.is_beside() && !host.exists(paths::BOOT_UNIT) {
+            warn!("the kubelet will not start after a reboot until `nodeup install` has been run");
+        }
+        if config.reuses_instances() {
+            let watcher = paths::file_name(paths::WATCH_UNIT);
+            host.systemctl(&["--no-block", "start", watcher]).await?;
+        }
+        // A pool that the config does not mention is the other bootstrapper's business.
+        if !self.has_gate() && config.spec.lifecycle_hook.is_none() {
+            return Ok(());
+        }
+
+        imds.renew_deadline();
+        let must_wait = config.expects_pool() && !host.dry_run;
+        let mut target = pool::first_target(imds, must_wait).await?;
+        let imds_endpoint = imds.endpoint().to_owned();
+        if target.holds(config.expects_pool()) {
+            self.close_gate().await?;
+            let hook = self.complete_hook(&target, &configured.report.facts, &imds_endpoint);
+            if host.dry_run {
+                hook.await;
+                print(&format!("wait: {target}"))?;
+                target = Target(Some("InService".into()));
+            } else {
+                target = tokio::select! {
+                    released = pool::until_released(imds) => released,
+                    never = async { hook.await; pending().await } => never,
+                };
+                info!("released from the warm pool: {target}");
+                // Weeks may have passed, and a hibernated instance has not booted again.
+                configured = configure(config, host, imds).await?;
+                state = reconcile_state(config, &configured.report, host).await?;
+            }
+        }
+
+        self.join(&configured, &state).await?;
+        tokio::select! {
+            biased;
+            () = self.complete_hook(&target, &configured.report.facts, &imds_endpoint) => {}
+            _ = pool::until_warmed(imds), if config.reuses_instances() => {}
+        }
+        Ok(())
+    }
+
+    /// For groups that reuse instances: each time this one goes back to the pool, boot it anew.
+    pub async fn watch_pool(&self, imds: &mut Imds) -> Result<()> {
+        if !self.config.reuses_instances() {
+            info!("nothing to watch: the config does not set warmPool.reuse");
+            return Ok(());
+        }
+        ensure!(
+            !self.host.dry_run,
+            "watch-pool has no dry run: see `run --dry-run`"
+        );
+        loop {
+            let target = pool::until_warmed(imds).await;
+            info!("{target}; stopping the kubelet");
+            // At once, since the instance is about to be stopped and another run may hold the lock.
+            self.close_gate().await?;
+            self.run(imds).await?;
+        }
+    }
+
+    fn has_gate(&self) -> bool {
+        !self.config.is_beside() || self.config.spec.warm_pool.is_some()
+    }
+
+    async fn close_gate(&self) -> Result<()> {
+        let host = self.host;
+        if host.is_noted(paths::HOOK_COMPLETED, describe(Transition::IntoService)) {
+            host.remove(paths::HOOK_COMPLETED)?;
+        }
+        if !self.config.is_beside() {
+            host.remove(paths::IN_SERVICE)?;
+            return host.systemctl(&["stop", KUBELET]).await;
+        }
+        // The new start waits at the gate, and a kubelet that its owner keeps stopped stays so.
+        // This fails while the owner has yet to write the unit, and then there is nothing to stop.
+        if self.has_gate()
+            && let Err(error) = host
+                .systemctl(&["--no-block", "try-restart", KUBELET])
+                .await
+        {
+            warn!("{error:#}");
+        }
+        Ok(())
+    }
+
+    async fn join(&self, configured: &Configured, state: &State) -> Result<()> {
+        let host = self.host;
+        let digest = host::digest(&configured.files);
+        let open_gate = || host.write(&File::public(paths::IN_SERVICE, ""));
+        match self.config.method() {
+            Method::Beside(_) => return Ok(()),
+            Method::BootstrapToken(join) => {
+                if !ClientCertificate::read(host).is_some_and(|found| found.is_current())
+                    || !host.exists(paths::KUBECONFIG)
+                {
+                    let kubeconfig = bootstrap::kubeconfig(join, host).await?;
+                    // The kubelet reads it only at its start.
+                    if host.read(kubeconfig.path)?.as_ref() != Some(&kubeconfig.content) {
+                        host.remove(paths::KUBELET_STARTED)?;
+                    }
+                    host.write(&kubeconfig)?;
+                }
+                open_gate()?;
+            }
+            Method::Command(_) if command::has_joined(state, host) => {
+                command::record(JoinCommand::Succeeded, state, host)?;
+                open_gate()?;
+            }
+            Method::Command(join) => {
+                // The command starts the kubelet and waits for it, so the gate opens first.
+                host.systemctl(&["stop", KUBELET]).await?;
+                host.note(paths::KUBELET_STARTED, &digest)?;
+                open_gate()?;
+                command::join(join, &configured.report, state, host).await?;
+                return host.systemctl(&["start", KUBELET]).await;
+            }
+        }
+        let is_current = host.is_noted(paths::KUBELET_STARTED, &digest);
+        let verb = if is_current { "start" } else { "restart" };
+        host.systemctl(&[verb, KUBELET]).await?;
+        host.note(paths::KUBELET_STARTED, &digest)
+    }
+
+    /// Never fails: a node that cannot reach Auto Scaling still joins.
+    async fn complete_hook(&self, target: &Target, facts: &Facts, imds_endpoint: &str) {
+        let host = self.host;
+        let (Some(hook), Some(transition)) =
+            (&self.config.spec.lifecycle_hook, target.transition())
+        else {
+            return;
+        };
+        let (name, way) = (&hook.name, describe(transition));
+        let is_operators =
+            transition == Transition::IntoService && hook.in_service == Some(Completer::Operator);
+        let attempt = async {
+            if is_operators {
+                // Forgetting the last transition lets the next one into the pool be completed.
+                return host.remove(paths::HOOK_COMPLETED);
+            } else if host.is_noted(paths::HOOK_COMPLETED, way) {
+                return Ok(());
+            } else if host.dry_run {
+                return print(&format!("complete the hook {name} {way}"));
+            }
+            match hook::complete(hook, facts, imds_endpoint).await? {
+                Outcome::Completed => info!("completed the hook {name} {way}"),
+                Outcome::NothingPending => warn!(
+                    "no action of the hook {name} was pending {way}. That is usual after a reboot; \
+                     otherwise check the names in lifecycleHook"
+                ),
+            }
+            host.note(paths::HOOK_COMPLETED, way)
+        };
+        if let Err(error) = attempt.await {
+            warn!("gave up on completing the hook {name} {way}: {error:#}");
+        }
+    }
+}
+
+fn describe(transition: Transition) -> &'static str {
+    match transition {
+        Transition::IntoPool => "on the way into the pool",
+        Transition::IntoService => "on the way into service",
+    }
+}
