@@ -1,1 +1,58 @@
+//! Muster's operator. Its interface is the command line of `muster-operator`; see the manual.
+//!
+//! ```text
+//! watch -> fleet -> queue -> workers -> plan -> patches
+//!                     ^                  |
+//!                     +--- inventory <---+ wants
+//!                             |
+//!                          batches -> limiter -> EC2, Auto Scaling
+//! ```
 
+mod api;
+mod cloud;
+mod config;
+mod context;
+mod dry_run;
+mod groups;
+mod leader;
+mod nodes;
+mod observe;
+mod plan;
+mod rate;
+mod retry;
+mod run;
+mod text;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The work is waiting for sockets. More threads on a large host would only cost memory.
+const MAX_THREADS: usize = 4;
+
+/// Runs `muster-operator` with the process's arguments.
+pub fn main() -> ExitCode {
+    let flags = config::Flags::parse();
+    observe::logs::init(flags.log_format, flags.verbosity);
+    let result = config::Settings::load(flags).and_then(|settings| {
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_THREADS);
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()?;
+        let result = runtime.block_on(run::run(settings));
+        // Nothing left is worth waiting for, and a deposed leader must be gone now.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

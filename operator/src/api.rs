@@ -1,0 +1,270 @@
+//! Requests to the API server. Each has a deadline and a counted outcome, none is retried behind
+//! our back, and no write starts unless we lead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use http::{Method, StatusCode, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Status;
+use kube::{Client, Config};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::config::Flags;
+use crate::leader::Fence;
+use crate::observe::{Health, Metrics};
+use crate::rate::TokenBucket;
+use crate::text::{capped, error_chain};
+
+/// A write takes milliseconds; this leaves room for an admission webhook's ten seconds.
+const CALL_DEADLINE: Duration = Duration::from_secs(15);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: u64 = 30;
+
+pub struct Call {
+    kind: &'static str,
+    method: Method,
+    path: String,
+    body: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("not found")]
+    NotFound,
+    /// A guard or precondition failed, or the name is taken. Routine: plan again.
+    #[error("the object has changed: {0}")]
+    Outdated(String),
+    /// Trying again soon will not help.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{message}")]
+    Unavailable {
+        message: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+pub struct Api {
+    client: Client,
+    limit: Option<TokenBucket>,
+    fence: Arc<Fence>,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+}
+
+/// Reads the kubeconfig or the service account, and connects to nothing.
+pub async fn load_config(flags: &Flags) -> Result<Config> {
+    let mut config = match flags.kubeconfig.as_deref().filter(|path| !path.is_empty()) {
+        Some(path) => read_kubeconfig(path)
+            .await
+            .with_context(|| format!("--kubeconfig={path}"))?,
+        None => Config::incluster().context("not running in a pod; pass --kubeconfig=FILE")?,
+    };
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_DEADLINE);
+    // The API server also takes the field manager's name from this.
+    let agent = concat!("muster-operator/", env!("CARGO_PKG_VERSION"));
+    config
+        .headers
+        .push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
+    Ok(config)
+}
+
+async fn read_kubeconfig(path: &str) -> Result<Config> {
+    let file = Kubeconfig::read_from(path).map_err(|error| match error {
+        // The parser's message quotes the file, which holds credentials.
+        kube::config::KubeconfigError::Parse(_) => {
+            anyhow::anyhow!(
+                "this is no valid kubeconfig; `kubectl --kubeconfig FILE config view` shows why"
+            )
+        }
+        other => other.into(),
+    })?;
+    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+}
+
+impl Call {
+    /// `kind` labels it in the metrics. A PATCH is a JSON patch.
+    pub fn new(kind: &'static str, method: Method, path: String, body: &impl Serialize) -> Self {
+        let body = serde_json::to_vec(body).expect("API objects serialise");
+        Self {
+            kind,
+            method,
+            path,
+            body,
+        }
+    }
+
+    pub fn delete(kind: &'static str, path: String, uid: &str, resource_version: &str) -> Self {
+        let options =
+            serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
+        Self::new(kind, Method::DELETE, path, &options)
+    }
+}
+
+impl Api {
+    pub fn new(
+        client: Client,
+        flags: &Flags,
+        fence: Arc<Fence>,
+        metrics: Arc<Metrics>,
+        health: Arc<Health>,
+    ) -> Self {
+        let limit = (flags.kube_api_qps > 0.0).then(|| {
+            TokenBucket::new(
+                Duration::from_secs_f64(1.0 / flags.kube_api_qps),
+                flags.kube_api_burst,
+            )
+        });
+        Self {
+            client,
+            limit,
+            fence,
+            metrics,
+            health,
+        }
+    }
+
+    pub fn leads(&self) -> bool {
+        self.fence.is_open()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
+        self.send(Call {
+            kind: "get",
+            method: Method::GET,
+            path,
+            body: Vec::new(),
+        })
+        .await
+    }
+
+    pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        if let Some(limit) = &self.limit {
+            limit.take(1).await;
+        }
+        if !self.leads() {
+            return Err(unavailable("this replica does not lead".to_owned()));
+        }
+        let kind = call.kind;
+        let result = self.send(call).await;
+        let outcome = match &result {
+            Ok(_) => "ok",
+            Err(ApiError::NotFound) => "not_found",
+            Err(ApiError::Outdated(_)) => "outdated",
+            Err(ApiError::Refused(_)) => "refused",
+            Err(ApiError::Unavailable { .. }) => "unavailable",
+        };
+        self.metrics.api_write(kind, outcome);
+        self.health.note_progress();
+        result
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        Call {
+            method, path, body, ..
+        }: Call,
+    ) -> Result<T, ApiError> {
+        let content_type = match method {
+            Method::PATCH => "application/json-patch+json",
+            _ => "application/json",
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body.into())
+            .map_err(|error| ApiError::Refused(error_chain(&error)))?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+        };
+        let (head, body) = tokio::time::timeout(CALL_DEADLINE, exchange)
+            .await
+            .map_err(|_| {
+                unavailable(format!(
+                    "the API server gave no answer in {CALL_DEADLINE:?}"
+                ))
+            })?
+            .map_err(|error| unavailable(error_chain(&error)))?;
+        if !head.status.is_success() {
+            return Err(classify(head.status, &head.headers, &body));
+        }
+        serde_json::from_slice(&body).map_err(|error| unavailable(error_chain(&error)))
+    }
+}
+
+fn unavailable(message: String) -> ApiError {
+    ApiError::Unavailable {
+        message,
+        retry_after: None,
+    }
+}
+
+fn classify(code: StatusCode, headers: &http::HeaderMap, body: &[u8]) -> ApiError {
+    let status: Option<Status> = serde_json::from_slice(body).ok();
+    let message = match &status {
+        Some(status) => capped(&status.message),
+        None => capped(&format!("{code}: {}", String::from_utf8_lossy(body))),
+    };
+    // Validation names its causes; a failed `test` in a JSON patch names none.
+    let has_causes = status
+        .and_then(|status| status.details)
+        .is_some_and(|details| !details.causes.is_empty());
+    match code.as_u16() {
+        404 => ApiError::NotFound,
+        409 => ApiError::Outdated(message),
+        422 if !has_causes => ApiError::Outdated(message),
+        401 | 408 | 429 | 500.. => {
+            let seconds = headers
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+            let retry_after =
+                seconds.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
+            ApiError::Unavailable {
+                message,
+                retry_after,
+            }
+        }
+        _ => ApiError::Refused(message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(code: u16, body: &str) -> ApiError {
+        let headers = [(header::RETRY_AFTER, "7".parse().unwrap())]
+            .into_iter()
+            .collect();
+        classify(
+            StatusCode::from_u16(code).unwrap(),
+            &headers,
+            body.as_bytes(),
+        )
+    }
+
+    #[test]
+    fn a_failed_guard_is_told_from_a_refusal() {
+        assert!(matches!(
+            error(422, r#"{"details":{}}"#),
+            ApiError::Outdated(_)
+        ));
+        let invalid = r#"{"details":{"causes":[{"field":"spec.providerID"}]}}"#;
+        assert!(matches!(error(422, invalid), ApiError::Refused(_)));
+        assert!(matches!(error(403, "{}"), ApiError::Refused(_)));
+    }
+
+    #[test]
+    fn the_servers_429_is_obeyed_even_when_its_body_is_plain_text() {
+        let ApiError::Unavailable { retry_after, .. } = error(429, "Too many requests") else {
+            panic!("429 is not permanent");
+        };
+        assert_eq!(retry_after, Some(Duration::from_secs(7)));
+    }
+}

@@ -1,0 +1,371 @@
+//! The AWS calls. Each attempt and each page spends a permit, so the SDK's retries and paginators
+//! are not used.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::{Region, SdkConfig};
+use aws_sdk_ec2::config::SharedCredentialsProvider;
+use aws_sdk_ec2::config::retry::RetryConfig;
+use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_ec2::types::Filter;
+use muster_crds::InstanceId;
+use tokio::time::Instant;
+
+use super::facts::{CLUSTER_TAG_PREFIX, Instance, Key, ScalingGroup};
+use super::routes::Route;
+use super::{CloudError, ErrorKind, Limiter, Permit, Quota, convert};
+use crate::observe::Metrics;
+use crate::text::{capped, error_chain};
+
+/// For one attempt, credentials included. Left alone, the SDK waits 15 minutes for EC2.
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// A terminated instance's name may already be another's.
+const NAMED_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
+const INSTANCES_PER_PAGE: i32 = 1000;
+const GROUPS_PER_PAGE: i32 = 100;
+
+pub struct Aws {
+    ec2: aws_sdk_ec2::Client,
+    auto_scaling: aws_sdk_autoscaling::Client,
+    tag_prefix: Option<String>,
+    limiter: Arc<Limiter>,
+    metrics: Arc<Metrics>,
+}
+
+/// A call's names: AWS's, and the one in upstream's metrics.
+#[derive(Clone, Copy)]
+struct Operation {
+    service: &'static str,
+    name: &'static str,
+    request: &'static str,
+    quota: Quota,
+}
+
+impl Operation {
+    const INSTANCES: Self = Self::ec2("DescribeInstances", "describe_instance", Quota::Instances);
+    const ZONES: Self = Self::ec2(
+        "DescribeAvailabilityZones",
+        "describe_availability_zones",
+        Quota::Zones,
+    );
+    const TOPOLOGY: Self = Self::ec2(
+        "DescribeInstanceTopology",
+        "describe_instance_topology",
+        Quota::Topology,
+    );
+    const GROUPS: Self =
+        Self::auto_scaling("DescribeAutoScalingGroups", "describe_auto_scaling_groups");
+    const COMPLETE_HOOK: Self =
+        Self::auto_scaling("CompleteLifecycleAction", "complete_lifecycle_action");
+
+    const fn ec2(name: &'static str, request: &'static str, quota: Quota) -> Self {
+        Self {
+            service: "EC2",
+            name,
+            request,
+            quota,
+        }
+    }
+
+    const fn auto_scaling(name: &'static str, request: &'static str) -> Self {
+        Self {
+            service: "Auto Scaling",
+            name,
+            request,
+            quota: Quota::AutoScaling,
+        }
+    }
+}
+
+impl Aws {
+    /// Makes no call.
+    pub async fn new(
+        region: &str,
+        role_arn: Option<&str>,
+        tag_prefix: Option<String>,
+        limiter: Arc<Limiter>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let mut config: SdkConfig = aws_config::from_env()
+            .region(Region::new(region.to_owned()))
+            .load()
+            .await;
+        if let Some(role_arn) = role_arn {
+            let role = AssumeRoleProvider::builder(role_arn)
+                .session_name("muster-operator")
+                .configure(&config);
+            let role = SharedCredentialsProvider::new(role.build().await);
+            config = config.into_builder().credentials_provider(role).build();
+        }
+        // Per service: on the shared config this would also stop the credential providers' retries.
+        let ec2 = aws_sdk_ec2::config::Builder::from(&config).retry_config(RetryConfig::disabled());
+        let auto_scaling = aws_sdk_autoscaling::config::Builder::from(&config)
+            .retry_config(RetryConfig::disabled());
+        Self {
+            ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
+            auto_scaling: aws_sdk_autoscaling::Client::from_conf(auto_scaling.build()),
+            tag_prefix,
+            limiter,
+            metrics,
+        }
+    }
+
+    /// All pages or an error, since only the end of paging shows that an instance is absent.
+    pub async fn describe_instances(
+        &self,
+        permit: Permit,
+        route: &Route,
+        keys: &[Key],
+    ) -> Result<Vec<Instance>, CloudError> {
+        // No id at all would mean every instance in the account.
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let values: Vec<String> = keys.iter().map(|key| key.as_str().to_owned()).collect();
+        let filter = |name: &str, values: Vec<String>| {
+            Filter::builder()
+                .name(name)
+                .set_values(Some(values))
+                .build()
+        };
+        let request = self
+            .ec2
+            .describe_instances()
+            .include_managed_resources(true);
+        let request = match route {
+            Route::Ids => request
+                .filters(filter("instance-id", values))
+                .max_results(INSTANCES_PER_PAGE),
+            Route::Names => request
+                .filters(filter("private-dns-name", values))
+                .filters(filter(
+                    "instance-state-name",
+                    NAMED_STATES.map(str::to_owned).into(),
+                ))
+                .max_results(INSTANCES_PER_PAGE),
+            Route::Zone(_) => request.set_instance_ids(Some(values)),
+        };
+        self.metrics.batch_size.observe(keys.len() as f64);
+        self.pages(Operation::INSTANCES, permit, |token| {
+            let page = request.clone().set_next_token(token).send();
+            async {
+                page.await.map(|page| {
+                    let all = page
+                        .reservations()
+                        .iter()
+                        .flat_map(|found| found.instances());
+                    let all = all
+                        .filter_map(|found| convert::instance(found, self.tag_prefix.as_deref()));
+                    (all.collect(), page.next_token)
+                })
+            }
+        })
+        .await
+    }
+
+    /// Zone ids by zone name.
+    pub async fn describe_zones(
+        &self,
+        permit: Permit,
+    ) -> Result<HashMap<String, String>, CloudError> {
+        let call = self
+            .ec2
+            .describe_availability_zones()
+            .all_availability_zones(true)
+            .send();
+        let zones = self
+            .attempt(Operation::ZONES, permit, call)
+            .await?
+            .availability_zones;
+        let zones = zones.into_iter().flatten();
+        Ok(zones
+            .filter_map(|zone| zone.zone_name.zip(zone.zone_id))
+            .collect())
+    }
+
+    /// The network nodes of those instances that have any, from the top layer down.
+    pub async fn describe_topology(
+        &self,
+        permit: Permit,
+        ids: &[InstanceId],
+    ) -> Result<Vec<(InstanceId, Vec<String>)>, CloudError> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ids = ids.iter().map(InstanceId::to_string).collect();
+        let request = self
+            .ec2
+            .describe_instance_topology()
+            .set_instance_ids(Some(ids));
+        self.pages(Operation::TOPOLOGY, permit, |token| {
+            let page = request.clone().set_next_token(token).send();
+            async {
+                page.await.map(|page| {
+                    let all = page.instances.into_iter().flatten().filter_map(|found| {
+                        Some((
+                            InstanceId::parse(&found.instance_id?)?,
+                            found.network_nodes?,
+                        ))
+                    });
+                    (all.collect(), page.next_token)
+                })
+            }
+        })
+        .await
+    }
+
+    /// The groups with this cluster's tag, or with `None` all of the account's.
+    pub async fn describe_groups(
+        &self,
+        permit: Permit,
+        cluster_id: Option<&str>,
+    ) -> Result<Vec<ScalingGroup>, CloudError> {
+        let filters = cluster_id.map(|id| {
+            let filter = aws_sdk_autoscaling::types::Filter::builder().name("tag-key");
+            vec![filter.values(format!("{CLUSTER_TAG_PREFIX}{id}")).build()]
+        });
+        let request = self.auto_scaling.describe_auto_scaling_groups();
+        let request = request.set_filters(filters).max_records(GROUPS_PER_PAGE);
+        self.pages(Operation::GROUPS, permit, |token| {
+            let page = request.clone().set_next_token(token).send();
+            async {
+                page.await.map(|page| {
+                    let groups = page.auto_scaling_groups().iter().filter_map(convert::group);
+                    (groups.collect(), page.next_token)
+                })
+            }
+        })
+        .await
+    }
+
+    pub async fn complete_hook(
+        &self,
+        permit: Permit,
+        group: &str,
+        hook: &str,
+        id: &InstanceId,
+    ) -> Result<(), CloudError> {
+        let request = self
+            .auto_scaling
+            .complete_lifecycle_action()
+            .auto_scaling_group_name(group)
+            .lifecycle_hook_name(hook)
+            .instance_id(id.as_str())
+            .lifecycle_action_result("CONTINUE");
+        self.attempt(Operation::COMPLETE_HOOK, permit, request.send())
+            .await
+            .map(drop)
+    }
+
+    async fn pages<T, E, F>(
+        &self,
+        operation: Operation,
+        mut permit: Permit,
+        page: impl Fn(Option<String>) -> F,
+    ) -> Result<Vec<T>, CloudError>
+    where
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+        F: Future<Output = Result<(Vec<T>, Option<String>), SdkError<E>>>,
+    {
+        /// Enough to get past a scarce quota, where starting over would never reach the last page.
+        const THROTTLED_RETRIES: u32 = 5;
+        let mut all = Vec::new();
+        let mut seen = HashSet::new();
+        let mut token: Option<String> = None;
+        let mut throttled = 0;
+        loop {
+            match self.attempt(operation, permit, page(token.clone())).await {
+                Ok((items, next)) => {
+                    all.extend(items);
+                    let Some(next) = next.filter(|next| !next.is_empty()) else {
+                        return Ok(all);
+                    };
+                    if !seen.insert(next.clone()) {
+                        return Err(CloudError::other(format!(
+                            "{} repeated a page",
+                            operation.name
+                        )));
+                    }
+                    token = Some(next);
+                    throttled = 0;
+                }
+                Err(error)
+                    if error.kind == ErrorKind::Throttled
+                        && token.is_some()
+                        && throttled < THROTTLED_RETRIES =>
+                {
+                    throttled += 1;
+                }
+                Err(error) => return Err(error),
+            }
+            permit = self.limiter.acquire(operation.quota).await;
+        }
+    }
+
+    async fn attempt<T, E>(
+        &self,
+        operation: Operation,
+        permit: Permit,
+        call: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, CloudError>
+    where
+        E: std::error::Error + ProvideErrorMetadata + 'static,
+    {
+        let Operation {
+            service,
+            name,
+            request,
+            ..
+        } = operation;
+        let started = Instant::now();
+        let result = match tokio::time::timeout(CALL_DEADLINE, call).await {
+            Ok(Ok(output)) => Ok(output),
+            Ok(Err(error)) => {
+                if let Some(response) = error.raw_response() {
+                    self.metrics
+                        .aws_response(service, name, response.status().as_u16());
+                }
+                Err(classify(name, &error))
+            }
+            Err(_) => Err(CloudError::other(format!(
+                "{name}: no answer in {CALL_DEADLINE:?}"
+            ))),
+        };
+        let failure = result.as_ref().err().map(|error| error.kind);
+        tracing::debug!(operation = name, ?failure, took = ?started.elapsed(), "called AWS");
+        self.metrics
+            .aws_call(name, request, started.elapsed(), failure);
+        self.limiter.settle(permit, failure);
+        result
+    }
+}
+
+fn classify<E>(operation: &str, error: &SdkError<E>) -> CloudError
+where
+    E: std::error::Error + ProvideErrorMetadata + 'static,
+{
+    let Some(code) = error.code() else {
+        return CloudError::other(format!("{operation}: {}", error_chain(error)));
+    };
+    let kind = ErrorKind::of_code(code);
+    let text = error.message().unwrap_or_default();
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    let unknown_ids = match kind {
+        ErrorKind::UnknownInstance => words.filter_map(InstanceId::parse).collect(),
+        _ => Vec::new(),
+    };
+    // A signature error quotes the request, session token and all.
+    let text = if code == "SignatureDoesNotMatch" {
+        "check the credentials and the clock"
+    } else {
+        text
+    };
+    CloudError {
+        kind,
+        message: capped(&format!("{operation}: {code}: {text}")),
+        unknown_ids,
+    }
+}

@@ -1,0 +1,139 @@
+//! The SDK's types to ours. What is missing or malformed is left out, so that one odd instance
+//! does not spoil its batch.
+
+use std::net::Ipv4Addr;
+
+use aws_sdk_autoscaling::types::AutoScalingGroup;
+use aws_sdk_ec2::types as ec2;
+use jiff::Timestamp;
+use muster_crds::InstanceId;
+
+use super::facts::{
+    CLUSTER_TAG_PREFIX, Instance, InstanceState, Interface, LEGACY_CLUSTER_TAG, Member,
+    MemberPhase, ScalingGroup,
+};
+
+pub fn instance(found: &ec2::Instance, tag_prefix: Option<&str>) -> Option<Instance> {
+    let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
+    let tags = || {
+        found
+            .tags()
+            .iter()
+            .filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())))
+    };
+    let mut label_tags: Vec<(String, String)> = tags()
+        .filter_map(|(key, value)| {
+            Some((key.strip_prefix(tag_prefix?)?.to_owned(), value.to_owned()))
+        })
+        .collect();
+    label_tags.sort();
+    let state = found.state().and_then(|state| state.name());
+    let placement = found.placement();
+    Some(Instance {
+        id: InstanceId::parse(found.instance_id()?)?,
+        state: match state.map(ec2::InstanceStateName::as_str) {
+            Some("running") => InstanceState::Running,
+            Some("stopped") => InstanceState::Stopped,
+            Some("shutting-down") => InstanceState::ShuttingDown,
+            Some("terminated") => InstanceState::Terminated,
+            _ => InstanceState::Changing,
+        },
+        instance_type: text(found.instance_type().map(ec2::InstanceType::as_str)),
+        zone: text(placement.and_then(ec2::Placement::availability_zone)),
+        zone_id: text(placement.and_then(ec2::Placement::availability_zone_id)),
+        launched_at: found
+            .launch_time()
+            .and_then(|time| Timestamp::from_millisecond(time.to_millis().ok()?).ok()),
+        private_dns_name: text(found.private_dns_name()),
+        public_dns_name: text(found.public_dns_name()),
+        public_ip: found.public_ip_address().and_then(|ip| ip.parse().ok()),
+        interfaces: found
+            .network_interfaces()
+            .iter()
+            .filter_map(interface)
+            .collect(),
+        clusters: clusters(tags()),
+        label_tags,
+    })
+}
+
+fn interface(found: &ec2::InstanceNetworkInterface) -> Option<Interface> {
+    if found.status()?.as_str() != "in-use" {
+        return None;
+    }
+    let mut ipv4: Vec<(bool, Ipv4Addr)> = found
+        .private_ip_addresses()
+        .iter()
+        .filter_map(|ip| {
+            Some((
+                ip.primary() != Some(true),
+                ip.private_ip_address()?.parse().ok()?,
+            ))
+        })
+        .collect();
+    // EC2 lists the primary address first in practice, and promises nothing.
+    ipv4.sort_by_key(|(is_secondary, _)| *is_secondary);
+    let ipv6 = found
+        .ipv6_addresses()
+        .iter()
+        .filter_map(|ip| ip.ipv6_address()?.parse().ok());
+    Some(Interface {
+        position: found.attachment().map(|attachment| {
+            (
+                attachment.network_card_index().unwrap_or(0),
+                attachment.device_index().unwrap_or(0),
+            )
+        }),
+        ipv4: ipv4.into_iter().map(|(_, ip)| ip).collect(),
+        ipv6: ipv6.collect(),
+    })
+}
+
+pub fn group(found: &AutoScalingGroup) -> Option<ScalingGroup> {
+    let count = |number: Option<i32>| number.and_then(|n| u32::try_from(n).ok()).unwrap_or(0);
+    let members = found.instances().iter().filter_map(|member| {
+        let phase = match member.lifecycle_state()?.as_str() {
+            "Pending" => MemberPhase::Pending,
+            "Pending:Wait" => MemberPhase::HeldByHook,
+            "Pending:Proceed" | "InService" => MemberPhase::InService,
+            state if state.contains("RootVolume") => MemberPhase::InService,
+            _ => return None,
+        };
+        let weight = member
+            .weighted_capacity()
+            .and_then(|weight| weight.parse().ok())
+            .unwrap_or(1);
+        Some(Member {
+            id: InstanceId::parse(member.instance_id()?)?,
+            phase,
+            weight,
+        })
+    });
+    let tags = found
+        .tags()
+        .iter()
+        .filter_map(|tag| Some((tag.key()?, tag.value().unwrap_or_default())));
+    Some(ScalingGroup {
+        name: found.auto_scaling_group_name()?.to_owned(),
+        desired: count(found.desired_capacity()),
+        warm: count(found.warm_pool_size()),
+        is_bastion: tags.clone().any(|(key, _)| key == "k8s.io/role/bastion"),
+        // The listing is filtered by the current tag, so the legacy one must not count here.
+        clusters: clusters(tags.filter(|(key, _)| *key != LEGACY_CLUSTER_TAG)),
+        members: members.collect(),
+    })
+}
+
+fn clusters<'a>(tags: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut ids: Vec<String> = tags
+        .filter_map(|(key, value)| match key {
+            LEGACY_CLUSTER_TAG => Some(value),
+            _ => key.strip_prefix(CLUSTER_TAG_PREFIX),
+        })
+        .filter(|id| !id.is_empty())
+        .map(str::to_owned)
+        .collect();
+    ids.sort();
+    ids.dedup();
+    ids
+}

@@ -1,0 +1,177 @@
+//! Which instances the next call is about.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Entry, Inventory};
+use crate::cloud::facts::{Instance, Key, Priority};
+use crate::cloud::routes::Route;
+
+/// EC2 takes 200 filter values in a call.
+pub(super) const BATCH_SIZE: usize = 200;
+/// The name filter shares them with the instance states.
+const NAME_BATCH_SIZE: usize = BATCH_SIZE - 5;
+/// More than one, because a witness may itself have just died.
+const WITNESSES: usize = 3;
+/// A want this late gets a share of each batch, whatever else is waiting.
+const STARVING: Duration = Duration::from_secs(30);
+const STARVING_SHARE: usize = BATCH_SIZE / 10;
+/// How far down a schedule to look for passengers, so that a batch is cheap in any fleet.
+const PASSENGER_SEARCH: usize = 1000;
+
+#[derive(Debug)]
+pub struct Batch {
+    pub route: Route,
+    pub keys: Vec<Key>,
+    pub requested_at: Instant,
+}
+
+/// What is due on one route.
+#[derive(Debug)]
+pub struct Demand {
+    pub route: Route,
+    /// The priority and due time of the first in order of service.
+    pub head: (Priority, Instant),
+    /// The priority at which a batch is full, if one can be filled.
+    pub full_at: Option<Priority>,
+}
+
+impl Route {
+    pub(super) fn key_of(&self, instance: &Instance) -> Key {
+        match self {
+            Self::Names => Key::PrivateDnsName(instance.private_dns_name.as_str().into()),
+            Self::Ids | Self::Zone(_) => Key::Id(instance.id.clone()),
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        if *self == Self::Names {
+            NAME_BATCH_SIZE
+        } else {
+            BATCH_SIZE
+        }
+    }
+}
+
+impl Entry {
+    fn is_absent(&self) -> bool {
+        self.answer
+            .as_ref()
+            .is_some_and(|answer| answer.absence.is_some())
+    }
+}
+
+impl Inventory {
+    /// One for each route with something due, the most urgent first.
+    pub fn demands(&self, by_zone: bool, now: Instant) -> Vec<Demand> {
+        let mut routes = vec![Route::Ids, Route::Names];
+        if by_zone {
+            let zones = self
+                .due(now)
+                .filter_map(|(.., key)| Some(&self.entries.get(key)?.zone));
+            let zones: HashSet<&Option<String>> = zones.collect();
+            routes.extend(zones.into_iter().cloned().map(Route::Zone));
+        }
+        let demand = |route: Route| {
+            let mut due = self
+                .due(now)
+                .filter(|(.., key)| self.travels_by(key, &route));
+            let (priority, time, _) = due.next()?;
+            let full_at = due.nth(route.capacity() - 2).map(|(priority, ..)| priority);
+            Some(Demand {
+                route: route.clone(),
+                head: (priority, time),
+                full_at,
+            })
+        };
+        let mut demands: Vec<Demand> = routes.into_iter().filter_map(demand).collect();
+        demands.sort_by_key(|demand| demand.head);
+        demands
+    }
+
+    /// When the next want falls due.
+    pub fn next_due(&self, now: Instant) -> Option<Instant> {
+        let next = |schedule: &std::collections::BTreeSet<(Instant, Key)>| {
+            schedule.iter().map(|(due, _)| *due).find(|due| *due > now)
+        };
+        self.schedules.iter().filter_map(next).min()
+    }
+
+    pub fn take_batch(&mut self, route: Route, now: Instant) -> Batch {
+        let on_route = |key: &&Key| self.travels_by(key, &route);
+        let starving = Priority::ALL[1..].iter().flat_map(|priority| {
+            let schedule = self.schedules[*priority as usize].iter();
+            let late = schedule.take_while(|(due, _)| *due + STARVING <= now);
+            late.map(|(_, key)| key)
+                .filter(on_route)
+                .take(STARVING_SHARE)
+        });
+        let due = self.due(now).map(|(.., key)| key).filter(on_route);
+        let passengers = self
+            .schedules
+            .iter()
+            .flat_map(|schedule| schedule.iter().take(PASSENGER_SEARCH));
+        let passengers = passengers
+            .map(|(_, key)| key)
+            .filter(on_route)
+            .filter(|key| {
+                let want = self.entries.get(key).and_then(|entry| entry.scheduled);
+                want.is_some_and(|want| want.earliest <= now)
+            });
+
+        let mut seen = HashSet::new();
+        let chosen = starving
+            .chain(due)
+            .chain(passengers)
+            .filter(|key| seen.insert(*key));
+        let mut keys: Vec<Key> = chosen.take(route.capacity()).cloned().collect();
+        self.add_witnesses(&route, &mut keys);
+        for key in &keys {
+            if let Some(entry) = self.entries.get_mut(key) {
+                entry.in_flight = true;
+            }
+            self.reindex(key);
+        }
+        Batch {
+            route,
+            keys,
+            requested_at: now,
+        }
+    }
+
+    /// An absence counts only if the same call returns some Ready Node's instance.
+    fn add_witnesses(&self, route: &Route, keys: &mut Vec<Key>) {
+        let any_absent = keys
+            .iter()
+            .any(|key| self.entries.get(key).is_some_and(Entry::is_absent));
+        if *route != Route::Ids || !any_absent {
+            return;
+        }
+        let on_board = keys
+            .iter()
+            .filter(|key| self.witnesses.contains(key))
+            .count();
+        // One that is in flight elsewhere may travel twice; being left without would be worse.
+        let others = self.witnesses.iter().filter(|key| !keys.contains(key));
+        let added: Vec<Key> = others
+            .take(WITNESSES.saturating_sub(on_board))
+            .cloned()
+            .collect();
+        keys.truncate(BATCH_SIZE - added.len());
+        keys.extend(added);
+    }
+
+    fn travels_by(&self, key: &Key, route: &Route) -> bool {
+        match (key, route) {
+            (Key::Id(_), Route::Ids) | (Key::PrivateDnsName(_), Route::Names) => true,
+            // One unknown id would fail the whole call.
+            (Key::Id(_), Route::Zone(zone)) => self
+                .entries
+                .get(key)
+                .is_some_and(|entry| entry.zone == *zone && !entry.is_absent()),
+            _ => false,
+        }
+    }
+}

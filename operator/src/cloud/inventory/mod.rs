@@ -1,0 +1,323 @@
+//! What EC2 has said about each instance that a Node is interested in, and who wants to know
+//! more. Plain data: it neither waits nor calls.
+//!
+//! An entry with a want is on the schedule of its priority. A batch takes it off; the answer
+//! clears its wants and names the Nodes to plan again; a failure puts it back as it was.
+
+mod batching;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::facts::{Absence, Answer, Instance, Interest, Key, Priority, Want, Witnessed};
+use crate::nodes::node::NodeName;
+pub use batching::{Batch, Demand};
+
+#[derive(Default)]
+pub struct Inventory {
+    entries: HashMap<Key, Entry>,
+    keys_by_node: HashMap<NodeName, Key>,
+    /// By priority, then by due time.
+    schedules: [BTreeSet<(Instant, Key)>; 3],
+    /// Live instances of Ready Nodes.
+    witnesses: HashSet<Key>,
+    refresh: Option<Refresh>,
+    finished_refresh: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Entry {
+    answer: Option<Answer>,
+    zone: Option<String>,
+    /// Nearly always one, but any kubelet can claim any instance.
+    subscribers: Vec<Subscriber>,
+    refresh_due: Option<Instant>,
+    scheduled: Option<Want>,
+    in_flight: bool,
+}
+
+struct Subscriber {
+    node: NodeName,
+    is_ready: bool,
+    want: Option<Want>,
+}
+
+struct Refresh {
+    started: Instant,
+    outstanding: usize,
+}
+
+impl Inventory {
+    pub fn answer(&self, key: &Key) -> Option<&Answer> {
+        self.entries.get(key)?.answer.as_ref()
+    }
+
+    /// Replaces what `node` is interested in. Returns whether the schedule changed.
+    pub fn subscribe(&mut self, node: &NodeName, interest: Option<Interest>) -> bool {
+        if self.keys_by_node.get(node) != interest.as_ref().map(|interest| &interest.key) {
+            self.unsubscribe(node);
+        }
+        let Some(Interest {
+            key,
+            zone,
+            node_is_ready,
+            mut want,
+        }) = interest
+        else {
+            return false;
+        };
+        let entry = self.entries.entry(key.clone()).or_default();
+        entry.zone = zone.or(entry.zone.take());
+        if let Some(index) = entry
+            .subscribers
+            .iter()
+            .position(|known| known.node == *node)
+        {
+            // Asking again must not cost a Node its place in the queue.
+            let earlier = entry.subscribers.swap_remove(index).want;
+            want = want.map(|want| {
+                earlier.map_or(want, |earlier| Want {
+                    priority: want.priority,
+                    ..want.and(earlier)
+                })
+            });
+        } else {
+            self.keys_by_node.insert(node.clone(), key.clone());
+        }
+        entry.subscribers.reserve_exact(1);
+        entry.subscribers.push(Subscriber {
+            node: node.clone(),
+            is_ready: node_is_ready,
+            want,
+        });
+        self.reindex(&key)
+    }
+
+    pub fn unsubscribe(&mut self, node: &NodeName) {
+        let Some(key) = self.keys_by_node.remove(node) else {
+            return;
+        };
+        if let Some(entry) = self.entries.get_mut(&key) {
+            entry
+                .subscribers
+                .retain(|subscriber| subscriber.node != *node);
+        }
+        self.reindex(&key);
+    }
+
+    /// Asks about every instance again. A pass that is still under way is topped up.
+    pub fn start_refresh(&mut self, now: Instant) {
+        let mut added = Vec::new();
+        for (key, entry) in &mut self.entries {
+            if entry.refresh_due.is_none() {
+                entry.refresh_due = Some(now);
+                added.push(key.clone());
+            }
+        }
+        if !added.is_empty() {
+            self.refresh
+                .get_or_insert(Refresh {
+                    started: now,
+                    outstanding: 0,
+                })
+                .outstanding += added.len();
+        }
+        for key in &added {
+            self.reindex(key);
+        }
+    }
+
+    /// How long the pass took, once for each pass that has ended.
+    pub fn take_finished_refresh(&mut self) -> Option<Duration> {
+        self.finished_refresh.take()
+    }
+
+    /// Records the complete answer to `batch`, and returns the Nodes to plan again.
+    pub fn record(
+        &mut self,
+        batch: &Batch,
+        instances: Vec<Instance>,
+        now: Instant,
+    ) -> Vec<NodeName> {
+        let mut found: HashMap<Key, Vec<Arc<Instance>>> = HashMap::new();
+        for instance in instances {
+            let same_key = found.entry(batch.route.key_of(&instance)).or_default();
+            // Pages can overlap.
+            if same_key.iter().all(|known| known.id != instance.id) {
+                same_key.reserve_exact(1);
+                same_key.push(Arc::new(instance));
+            }
+        }
+        let witnessed = found.keys().any(|key| {
+            self.entries
+                .get(key)
+                .is_some_and(|entry| entry.subscribers.iter().any(|s| s.is_ready))
+        });
+        let mut woken = Vec::new();
+        for key in &batch.keys {
+            let instances = found.remove(key).unwrap_or_default();
+            self.settle(
+                key,
+                instances,
+                witnessed,
+                batch.requested_at,
+                now,
+                &mut woken,
+            );
+        }
+        woken
+    }
+
+    /// Puts a failed batch back, apart from the ids that the error called unknown.
+    pub fn release(&mut self, batch: &Batch, unknown: &[Key], now: Instant) -> Vec<NodeName> {
+        let mut woken = Vec::new();
+        for key in &batch.keys {
+            if unknown.contains(key) {
+                self.settle(key, Vec::new(), false, batch.requested_at, now, &mut woken);
+            } else if let Some(entry) = self.entries.get_mut(key) {
+                entry.in_flight = false;
+                self.reindex(key);
+            }
+        }
+        woken
+    }
+
+    /// Instances that are due to be asked about.
+    pub fn backlog(&self, now: Instant) -> usize {
+        self.due(now).count()
+    }
+
+    /// Instances that EC2 has not answered about even once.
+    pub fn unanswered(&self) -> usize {
+        self.entries
+            .values()
+            .filter(|entry| entry.answer.is_none())
+            .count()
+    }
+
+    pub fn lacks_zone_ids(&self) -> bool {
+        let answers = self
+            .entries
+            .values()
+            .filter_map(|entry| entry.answer.as_ref());
+        answers
+            .flat_map(|answer| &answer.instances)
+            .any(|instance| instance.zone_id.is_empty())
+    }
+
+    fn settle(
+        &mut self,
+        key: &Key,
+        instances: Vec<Arc<Instance>>,
+        witnessed: bool,
+        requested_at: Instant,
+        now: Instant,
+        woken: &mut Vec<NodeName>,
+    ) {
+        let Some(entry) = self.entries.get_mut(key) else {
+            return;
+        };
+        // A witness can be in two calls at once, and the older may come back last.
+        if entry
+            .answer
+            .as_ref()
+            .is_some_and(|known| known.requested_at > requested_at)
+        {
+            return;
+        }
+        let absence = instances.is_empty().then(|| {
+            let earlier = entry.answer.as_ref().and_then(|answer| answer.absence);
+            let run = earlier.and_then(|absence| absence.witnessed);
+            Absence {
+                since: earlier.map_or(requested_at, |absence| absence.since),
+                witnessed: witnessed.then(|| Witnessed {
+                    since: run.map_or(requested_at, |run| run.since),
+                    answers: run.map_or(1, |run| run.answers.saturating_add(1)),
+                }),
+            }
+        });
+        entry.answer = Some(Answer {
+            requested_at,
+            received_at: now,
+            instances,
+            absence,
+        });
+        entry.in_flight = false;
+        for subscriber in &mut entry.subscribers {
+            subscriber.want = None;
+            woken.push(subscriber.node.clone());
+        }
+        if entry.refresh_due.take().is_some() {
+            self.count_refreshed(now);
+        }
+        self.reindex(key);
+    }
+
+    fn count_refreshed(&mut self, now: Instant) {
+        if let Some(refresh) = &mut self.refresh {
+            refresh.outstanding -= 1;
+        }
+        if let Some(refresh) = self.refresh.take_if(|refresh| refresh.outstanding == 0) {
+            self.finished_refresh = Some(now - refresh.started);
+        }
+    }
+
+    /// Brings the schedules and the witnesses in line with the entry, and drops it if nobody
+    /// needs it. Returns whether it has a new place on a schedule.
+    fn reindex(&mut self, key: &Key) -> bool {
+        let Some(entry) = self.entries.get_mut(key) else {
+            return false;
+        };
+        let idle = entry.in_flight || entry.subscribers.is_empty();
+        let refresh = entry
+            .refresh_due
+            .map(|due| Want::at(Priority::Verification, due));
+        let wants = entry
+            .subscribers
+            .iter()
+            .filter_map(|subscriber| subscriber.want);
+        let want = wants.chain(refresh).reduce(Want::and).filter(|_| !idle);
+        let earlier = std::mem::replace(&mut entry.scheduled, want);
+        if earlier != want {
+            if let Some(earlier) = earlier {
+                self.schedules[earlier.priority as usize].remove(&(earlier.due, key.clone()));
+            }
+            if let Some(want) = want {
+                self.schedules[want.priority as usize].insert((want.due, key.clone()));
+            }
+        }
+        let is_live = entry
+            .answer
+            .iter()
+            .flat_map(|a| &a.instances)
+            .any(|found| !found.is_going_away());
+        if is_live && matches!(key, Key::Id(_)) && entry.subscribers.iter().any(|s| s.is_ready) {
+            self.witnesses.insert(key.clone());
+        } else {
+            self.witnesses.remove(key);
+        }
+        if entry.subscribers.is_empty() && !entry.in_flight {
+            let was_in_refresh = entry.refresh_due.is_some();
+            self.entries.remove(key);
+            if was_in_refresh {
+                self.count_refreshed(Instant::now());
+            }
+        }
+        want.is_some() && earlier != want
+    }
+
+    /// In order of service.
+    fn due(&self, now: Instant) -> impl Iterator<Item = (Priority, Instant, &Key)> {
+        Priority::ALL.into_iter().flat_map(move |priority| {
+            let schedule = self.schedules[priority as usize].iter();
+            schedule
+                .take_while(move |(due, _)| *due <= now)
+                .map(move |(due, key)| (priority, *due, key))
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! The one limiter that every AWS attempt passes, with a bucket for each of AWS's quotas.
+//!
+//! Others spend the same quotas, so a bucket halves its rate at each refusal and climbs back with
+//! each success. A governor quota is fixed, so the rate is varied through the price of a call.
+//! Callers are served in turn; which instances a call is about is decided once it has its permit.
+
+use std::time::Duration;
+
+use muster_crds::node_group::ApiHealth;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::ErrorKind;
+use crate::rate::TokenBucket;
+
+/// The price of a call at full rate. It is this high so that slower prices can be whole numbers.
+const FULL_RATE_PRICE: u32 = 100;
+/// Slow enough to be harmless, fast enough to notice at once when AWS is back.
+const SLOWEST_RATE: f64 = 1.0;
+/// Successes needed to climb from nothing to the full rate.
+const RECOVERY_STEPS: f64 = 10.0;
+/// DescribeInstanceTopology's documented bucket holds one token and gains one a second.
+const TOPOLOGY_RATE: f64 = 0.5;
+/// Under a scarce quota successes and refusals alternate; that should read as throttled throughout.
+const THROTTLE_MEMORY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quota {
+    Instances,
+    Zones,
+    Topology,
+    /// All of Auto Scaling's actions share one.
+    AutoScaling,
+}
+
+impl Quota {
+    pub const ALL: [Self; 4] = [
+        Self::Instances,
+        Self::Zones,
+        Self::Topology,
+        Self::AutoScaling,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Instances => "describe_instances",
+            Self::Zones => "describe_availability_zones",
+            Self::Topology => "describe_instance_topology",
+            Self::AutoScaling => "auto_scaling",
+        }
+    }
+}
+
+/// The right to one attempt. Only the limiter makes one, and each call consumes one.
+#[must_use]
+pub struct Permit(Quota);
+
+pub struct Limiter {
+    buckets: [Bucket; 4],
+}
+
+struct Bucket {
+    tokens: TokenBucket,
+    full_rate: f64,
+    /// Governor has no queue; tokio's mutex is one.
+    turn: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+struct State {
+    rate: f64,
+    last_outcome: ApiHealth,
+    last_throttle: Option<Instant>,
+}
+
+impl Limiter {
+    pub fn new(qps: f64, burst: u32) -> Self {
+        let buckets = Quota::ALL.map(|quota| match quota {
+            Quota::Topology => Bucket::new(qps.min(TOPOLOGY_RATE), 1),
+            _ => Bucket::new(qps, burst),
+        });
+        Self { buckets }
+    }
+
+    pub async fn acquire(&self, quota: Quota) -> Permit {
+        let bucket = self.bucket(quota);
+        // Held while waiting, as a place in a queue is. It guards no data.
+        let _turn = bucket.turn.lock().await;
+        let price = f64::from(FULL_RATE_PRICE) * bucket.full_rate / self.rate(quota);
+        bucket.tokens.take(price as u32).await;
+        Permit(quota)
+    }
+
+    /// Ends an attempt. `failure` is `None` if AWS answered it.
+    pub fn settle(&self, Permit(quota): Permit, failure: Option<ErrorKind>) {
+        let bucket = self.bucket(quota);
+        let mut state = bucket.state.lock();
+        state.last_outcome = match failure {
+            None | Some(ErrorKind::UnknownInstance | ErrorKind::Validation) => ApiHealth::Healthy,
+            Some(ErrorKind::Throttled) => ApiHealth::Throttled,
+            Some(ErrorKind::Denied) => ApiHealth::Denied,
+            Some(ErrorKind::Unsupported | ErrorKind::Other) => ApiHealth::Unreachable,
+        };
+        if state.last_outcome == ApiHealth::Healthy {
+            state.rate = (state.rate + bucket.full_rate / RECOVERY_STEPS).min(bucket.full_rate);
+            return;
+        }
+        if state.last_outcome == ApiHealth::Throttled {
+            state.last_throttle = Some(Instant::now());
+        }
+        state.rate = (state.rate / 2.0).max(SLOWEST_RATE.min(bucket.full_rate));
+        // The account's bucket is empty, so our saved-up burst would only be refused too.
+        bucket.tokens.drain();
+    }
+
+    /// Calls a second.
+    pub fn rate(&self, quota: Quota) -> f64 {
+        self.bucket(quota).state.lock().rate
+    }
+
+    pub fn health(&self, quota: Quota) -> ApiHealth {
+        let state = self.bucket(quota).state.lock();
+        let throttled_lately = state
+            .last_throttle
+            .is_some_and(|at| at.elapsed() < THROTTLE_MEMORY);
+        match state.last_outcome {
+            ApiHealth::Healthy if throttled_lately => ApiHealth::Throttled,
+            outcome => outcome,
+        }
+    }
+
+    fn bucket(&self, quota: Quota) -> &Bucket {
+        &self.buckets[quota as usize]
+    }
+}
+
+impl Bucket {
+    fn new(rate: f64, burst: u32) -> Self {
+        let period = Duration::from_secs_f64(1.0 / rate) / FULL_RATE_PRICE;
+        Self {
+            tokens: TokenBucket::new(period, burst * FULL_RATE_PRICE),
+            full_rate: rate,
+            turn: tokio::sync::Mutex::new(()),
+            state: Mutex::new(State {
+                rate,
+                last_outcome: ApiHealth::Healthy,
+                last_throttle: None,
+            }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many calls get through in `seconds` of paused time, if all end in `failure`.
+    async fn calls(
+        limiter: &Limiter,
+        quota: Quota,
+        seconds: u64,
+        failure: Option<ErrorKind>,
+    ) -> u32 {
+        let mut count = 0;
+        let calling = async {
+            loop {
+                limiter.settle(limiter.acquire(quota).await, failure);
+                count += 1;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_millis(seconds * 1000 + 50), calling).await;
+        count
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_healthy_bucket_gives_its_burst_and_then_its_rate() {
+        let limiter = Limiter::new(5.0, 20);
+        assert_eq!(calls(&limiter, Quota::Instances, 10, None).await, 70);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refusals_of_any_kind_settle_at_one_call_a_second_and_successes_recover() {
+        for failure in [ErrorKind::Throttled, ErrorKind::Denied, ErrorKind::Other] {
+            for burst in [1, 20] {
+                let limiter = Limiter::new(5.0, burst);
+                let refused = calls(&limiter, Quota::Instances, 60, Some(failure)).await;
+                assert!((58..=63).contains(&refused), "{failure:?}: {refused}");
+                assert_ne!(limiter.health(Quota::Instances), ApiHealth::Healthy);
+                calls(&limiter, Quota::Instances, 11, None).await;
+                assert_eq!(limiter.rate(Quota::Instances), 5.0);
+                assert_eq!(limiter.health(Quota::Instances), ApiHealth::Healthy);
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_throttled_quota_does_not_slow_another() {
+        let limiter = Limiter::new(5.0, 20);
+        calls(&limiter, Quota::AutoScaling, 10, Some(ErrorKind::Throttled)).await;
+        assert_eq!(calls(&limiter, Quota::Instances, 1, None).await, 25);
+        assert_eq!(calls(&limiter, Quota::Topology, 10, None).await, 6);
+    }
+}

@@ -1,0 +1,12 @@
+//! How the operator shows what it is doing: logs, metrics, health and traces.
+
+mod health;
+pub mod logs;
+mod metrics;
+pub mod server;
+mod traces;
+
+pub use health::Health;
+pub(crate) use logs::{info_capped, warn_capped};
+pub use metrics::Metrics;
+pub use traces::{Timeline, Traces};

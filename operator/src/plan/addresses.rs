@@ -1,0 +1,123 @@
+//! A Node's addresses from its instance's, by upstream's rules, except that interfaces are sorted
+//! by network card too, in both families, and that any address the instance owns may be the node IP.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::NodeAddress;
+use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
+
+use super::Problem;
+use crate::cloud::facts::{Instance, Interface};
+use crate::config::IpFamily;
+use crate::nodes::node::{INTERNAL_IP, Node};
+use crate::text::capped;
+
+const HOSTNAME: &str = "Hostname";
+
+pub struct Addresses {
+    pub list: Vec<NodeAddress>,
+    pub advice: Option<Problem>,
+}
+
+pub fn addresses(
+    node: &Node,
+    instance: &Instance,
+    families: &[IpFamily],
+) -> Result<Addresses, Problem> {
+    let mut list = listed(instance, families);
+    if !list.iter().any(|entry| entry.type_ == HOSTNAME) {
+        list.extend(
+            node.addresses
+                .iter()
+                .filter(|entry| entry.type_ == HOSTNAME)
+                .cloned(),
+        );
+    }
+    let mut advice = None;
+    let mut chosen: Vec<NodeAddress> = Vec::new();
+    for ip in provided_ips(node)? {
+        let text = ip.to_string();
+        if let Some(found) = list.iter().find(|entry| entry.address == text) {
+            chosen.push(found.clone());
+        } else if owns(instance, ip) {
+            chosen.push(entry(INTERNAL_IP, &text));
+            advice = Some(Problem::NodeIpOutsideFamilies(text));
+        } else {
+            return Err(Problem::NodeIpNotOwned(text, instance.id.clone()));
+        }
+    }
+    list.retain(|entry| chosen.iter().all(|first| first.type_ != entry.type_));
+    for entry in list {
+        // The API server refuses a repeated pair.
+        if !chosen.contains(&entry) {
+            chosen.push(entry);
+        }
+    }
+    // Never trade the address that the kubelet found for none.
+    if !chosen.iter().any(|entry| entry.type_ == INTERNAL_IP) {
+        chosen.clone_from(&node.addresses);
+    }
+    Ok(Addresses {
+        list: chosen,
+        advice,
+    })
+}
+
+/// The kubelet's `--node-ip`: none, one, or one of each family.
+pub fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Problem> {
+    let Some(text) = node.annotation(ANNOTATION_PROVIDED_NODE_IP) else {
+        return Ok(Vec::new());
+    };
+    let parsed: Option<Vec<IpAddr>> = text.splitn(3, ',').map(|ip| ip.parse().ok()).collect();
+    match parsed {
+        Some(ips) if ips.len() == 1 || (ips.len() == 2 && ips[0].is_ipv4() != ips[1].is_ipv4()) => {
+            Ok(ips)
+        }
+        _ => Err(Problem::InvalidNodeIp(capped(text))),
+    }
+}
+
+fn listed(instance: &Instance, families: &[IpFamily]) -> Vec<NodeAddress> {
+    let mut interfaces: Vec<&Interface> = instance.interfaces.iter().collect();
+    // The addresses break ties, so that EC2's arbitrary order never shows as a change.
+    interfaces.sort_by_key(|nic| (nic.position.is_none(), nic.position, &nic.ipv4, &nic.ipv6));
+    let mut list = Vec::new();
+    for family in families {
+        match family {
+            IpFamily::V4 => {
+                let private = interfaces.iter().flat_map(|nic| &nic.ipv4);
+                list.extend(private.map(|ip| entry(INTERNAL_IP, &ip.to_string())));
+                let public_ip = instance
+                    .public_ip
+                    .map(|ip| ip.to_string())
+                    .unwrap_or_default();
+                let rest = [
+                    entry("ExternalIP", &public_ip),
+                    entry("InternalDNS", &instance.private_dns_name),
+                    entry(HOSTNAME, &instance.private_dns_name),
+                    entry("ExternalDNS", &instance.public_dns_name),
+                ];
+                list.extend(rest.into_iter().filter(|entry| !entry.address.is_empty()));
+            }
+            IpFamily::V6 => {
+                let firsts = interfaces.iter().filter_map(|nic| nic.ipv6.first());
+                list.extend(firsts.map(|ip| entry(INTERNAL_IP, &ip.to_string())));
+            }
+        }
+    }
+    list
+}
+
+fn owns(instance: &Instance, ip: IpAddr) -> bool {
+    instance.interfaces.iter().any(|nic| match ip {
+        IpAddr::V4(ip) => nic.ipv4.contains(&ip),
+        IpAddr::V6(ip) => nic.ipv6.contains(&ip),
+    })
+}
+
+fn entry(kind: &str, address: &str) -> NodeAddress {
+    NodeAddress {
+        type_: kind.to_owned(),
+        address: address.to_owned(),
+    }
+}

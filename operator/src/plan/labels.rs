@@ -1,0 +1,93 @@
+//! The labels that a Node should have.
+
+use std::collections::BTreeMap;
+
+use muster_crds::labels::{is_label_key, is_label_value};
+use muster_crds::names::{
+    LABEL_BETA_INSTANCE_TYPE, LABEL_BETA_REGION, LABEL_BETA_ZONE, LABEL_INSTANCE_TYPE,
+    LABEL_NETWORK_LAYER_PREFIX, LABEL_REGION, LABEL_ZONE, LABEL_ZONE_ID,
+};
+
+use super::{Problem, Situation};
+use crate::cloud::facts::Instance;
+use crate::nodes::node::Node;
+use crate::text::capped;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Each of the labels that a report must have, with its deprecated twin.
+pub const TWINS: [(&str, &str); 3] = [
+    (LABEL_INSTANCE_TYPE, LABEL_BETA_INSTANCE_TYPE),
+    (LABEL_ZONE, LABEL_BETA_ZONE),
+    (LABEL_REGION, LABEL_BETA_REGION),
+];
+
+/// The kubelet keeps these up to date, so copying a tag over one would start a fight.
+const KUBELET_OWNED: [&str; 5] = [
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
+
+/// The labels that the Node lacks or has wrong, and what its owner should know.
+pub fn from_instance(
+    situation: &Situation<'_>,
+    instance: &Instance,
+    proven: bool,
+) -> (Labels, Option<Problem>) {
+    let mut wanted = Labels::new();
+    let values = [
+        instance.instance_type.as_str(),
+        &instance.zone,
+        situation.region,
+    ];
+    for ((key, twin), value) in TWINS.into_iter().zip(values) {
+        wanted.extend([key, twin].map(|key| (key.to_owned(), value.to_owned())));
+    }
+    let zone_id = situation.zone_id.unwrap_or(&instance.zone_id);
+    wanted.insert(LABEL_ZONE_ID.to_owned(), zone_id.to_owned());
+    for (index, network_node) in situation.topology.iter().enumerate() {
+        wanted.insert(
+            format!("{LABEL_NETWORK_LAYER_PREFIX}{}", index + 1),
+            network_node.clone(),
+        );
+    }
+    wanted.retain(|_, value| !value.is_empty() && is_label_value(value));
+
+    let advice = if proven {
+        add_tags(&mut wanted, instance)
+    } else {
+        let withheld = !instance.label_tags.is_empty() && situation.cluster_id.is_some();
+        withheld.then_some(Problem::UnprovenIdentity)
+    };
+    (differing(situation.node, wanted), advice)
+}
+
+pub fn differing(node: &Node, mut wanted: Labels) -> Labels {
+    wanted.retain(|key, value| node.label(key) != Some(value));
+    wanted
+}
+
+pub fn has_topology(node: &Node) -> bool {
+    node.labels
+        .keys()
+        .any(|key| key.strip_prefix(LABEL_NETWORK_LAYER_PREFIX) == Some("1"))
+}
+
+fn add_tags(wanted: &mut Labels, instance: &Instance) -> Option<Problem> {
+    let mut skipped = Vec::new();
+    for (key, value) in &instance.label_tags {
+        let usable = is_label_key(key)
+            && is_label_value(value)
+            && !KUBELET_OWNED.contains(&key.as_str())
+            && wanted.get(key).is_none_or(|from_ec2| from_ec2 == value);
+        if usable {
+            wanted.insert(key.clone(), value.clone());
+        } else {
+            skipped.push(format!("{key:?}"));
+        }
+    }
+    (!skipped.is_empty()).then(|| Problem::InvalidTags(capped(&skipped.join(", "))))
+}

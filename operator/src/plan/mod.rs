@@ -1,0 +1,263 @@
+//! Every decision about a Node: a synchronous function from the Node, what EC2 has said, the
+//! policy and the time to a `Plan`. A plan has at most one write; the Node that results is
+//! planned again.
+
+mod addresses;
+mod labels;
+mod lifecycle;
+mod problem;
+mod reconcile;
+mod target;
+#[cfg(test)]
+pub mod tests;
+mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_crds::InstanceId;
+use tokio::time::Instant;
+
+use crate::cloud::facts::{
+    Absence, Answer, Instance, InstanceState, Interest, Key, Priority, Want,
+};
+use crate::config::Policy;
+use crate::nodes::node::{Node, Readiness};
+pub use problem::Problem;
+pub use target::{Target, target};
+pub use write::{Changes, Death, Source, Write};
+
+/// The shortest and longest wait before asking again about an instance that EC2 does not list.
+const UNKNOWN_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+/// A Node that has waited this long for EC2 gets a Warning. Shorter waits are normal.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// When this process saw things happen to a Node. After a restart all of them are "just now",
+/// which only makes decisions more careful.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    pub first_seen: Instant,
+    pub label_changed: Instant,
+    pub label_removed: Instant,
+    /// The addresses or the provided node IP.
+    pub addresses_changed: Instant,
+    pub readiness_changed: Instant,
+    pub heartbeat: Instant,
+}
+
+pub struct Situation<'a> {
+    pub node: &'a Node,
+    pub history: &'a History,
+    pub target: &'a Target,
+    pub answer: Option<&'a Answer>,
+    /// From DescribeAvailabilityZones, for an instance that came without.
+    pub zone_id: Option<&'a str>,
+    pub topology: &'a [String],
+    pub region: &'a str,
+    pub cluster_id: Option<&'a str>,
+    pub policy: &'a Policy,
+    pub now: Instant,
+    pub wall_clock: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Standing {
+    #[default]
+    Unplanned,
+    /// Not an instance of ours.
+    Foreign,
+    /// Still tainted.
+    Waiting(Problem),
+    Unverified(Problem),
+    /// `proven` says that the Node is that instance, rather than merely claiming to be.
+    Verified {
+        proven: bool,
+    },
+    Mismatch(Problem),
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub standing: Standing,
+    pub write: Option<Write>,
+    pub interest: Option<Interest>,
+    pub instance: Option<Arc<Instance>>,
+    /// The instance and type whose network topology is missing.
+    pub topology_for: Option<(InstanceId, String)>,
+    pub warnings: Vec<Problem>,
+    /// When time alone may change the plan.
+    pub replan_at: Option<Instant>,
+    /// The Node looks dead, and nothing shows that we are asking the right account.
+    pub deletion_held_back: bool,
+}
+
+pub fn plan(situation: &Situation<'_>) -> Plan {
+    let Situation { node, policy, .. } = *situation;
+    if node.terminating {
+        return Plan::standing(Standing::Foreign);
+    }
+    if policy.initialize_only && !node.is_uninitialized() {
+        return Plan::standing(Standing::Unverified(Problem::NotVerifying));
+    }
+    let (key, zone) = match situation.target {
+        Target::Instance { key, zone } => (key, zone),
+        Target::Unusable(problem) if node.is_uninitialized() && policy.controllers.node => {
+            return situation.blocked(problem.clone(), Duration::ZERO);
+        }
+        Target::Unusable(_) | Target::Foreign => return Plan::standing(Standing::Foreign),
+    };
+    if let Some(write) = reconcile::initialize_from_report(situation) {
+        return Plan {
+            write: Some(write),
+            ..Plan::standing(Standing::Waiting(Problem::Initializing))
+        };
+    }
+    let (mut plan, mut want) = match situation.answer {
+        // A name may have been an earlier instance's when it was asked about.
+        Some(answer) if answer.requested_at >= situation.history.first_seen => {
+            with_answer(situation, key, answer)
+        }
+        _ => situation.awaiting_answer(),
+    };
+    if !policy.controllers.node {
+        plan.write = None;
+        plan.topology_for = None;
+        plan.warnings.clear();
+    }
+    if policy.controllers.lifecycle {
+        lifecycle::extend(situation, &mut plan, &mut want);
+    }
+    plan.instance = situation.instance().ok().cloned();
+    plan.interest = Some(Interest {
+        key: key.clone(),
+        zone: zone.clone(),
+        node_is_ready: node.readiness == Readiness::Ready,
+        want,
+    });
+    plan
+}
+
+fn with_answer(situation: &Situation<'_>, key: &Key, answer: &Answer) -> (Plan, Option<Want>) {
+    if let Some(absence) = answer.absence {
+        return absent(situation, key, answer, absence);
+    }
+    match situation.instance() {
+        Ok(instance) if instance.is_going_away() => {
+            let problem = Problem::Terminated(instance.id.clone());
+            let taken_over = instance.state == InstanceState::Terminated
+                && situation.node.readiness == Readiness::Ready;
+            let plan = if taken_over {
+                reconcile::mismatch(situation, problem)
+            } else {
+                situation.blocked(problem, PATIENCE)
+            };
+            (plan, None)
+        }
+        Ok(instance) => reconcile::with_instance(situation, answer, instance),
+        Err(problem) => {
+            let want = situation.ask_again(answer, situation.history.first_seen);
+            (situation.unmatched(problem), want)
+        }
+    }
+}
+
+fn absent(
+    situation: &Situation<'_>,
+    key: &Key,
+    answer: &Answer,
+    absence: Absence,
+) -> (Plan, Option<Want>) {
+    let Situation { node, policy, .. } = *situation;
+    let want = situation.ask_again(answer, absence.since);
+    if node.provider_id.is_empty() {
+        return (situation.unmatched(Problem::NoInstanceOfThatName), want);
+    }
+    let problem = Problem::UnknownToEc2(key.clone());
+    let certain = absence
+        .witnessed
+        .is_some_and(|run| answer.requested_at >= run.since + policy.deletion_grace);
+    if certain && node.readiness == Readiness::Ready {
+        (reconcile::mismatch(situation, problem), want)
+    } else {
+        (situation.blocked(problem, PATIENCE), want)
+    }
+}
+
+impl Plan {
+    fn standing(standing: Standing) -> Self {
+        Self {
+            standing,
+            ..Self::default()
+        }
+    }
+
+    fn replan_by(&mut self, time: Instant) {
+        self.replan_at = Some(self.replan_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+impl<'a> Situation<'a> {
+    /// The one instance in the answer that this Node can be.
+    fn instance(&self) -> Result<&'a Arc<Instance>, Problem> {
+        let by_name = matches!(self.target.key(), Some(Key::PrivateDnsName(_)));
+        if by_name && self.cluster_id.is_none() {
+            return Err(Problem::ClusterIdUnknown);
+        }
+        let all = self.answer.iter().flat_map(|answer| &answer.instances);
+        let mut candidates = all.filter(|found| !by_name || found.is_in_cluster(self.cluster_id));
+        match (candidates.next(), candidates.next()) {
+            (Some(instance), None) => Ok(instance),
+            (Some(_), Some(_)) => Err(Problem::SeveralInstancesOfThatName),
+            (None, _) => Err(Problem::NoInstanceOfThatName),
+        }
+    }
+
+    fn priority(&self) -> Priority {
+        if self.node.is_uninitialized() && self.policy.controllers.node {
+            Priority::Initialization
+        } else {
+            Priority::Verification
+        }
+    }
+
+    fn awaiting_answer(&self) -> (Plan, Option<Want>) {
+        let plan = self.blocked(Problem::WaitingForEc2, PATIENCE);
+        (plan, Some(Want::at(self.priority(), self.now)))
+    }
+
+    /// Asks again, less often the longer the trouble has lasted. In the end only the refresh asks.
+    fn ask_again(&self, answer: &Answer, trouble_since: Instant) -> Option<Want> {
+        let lasted = answer.requested_at.saturating_duration_since(trouble_since);
+        let (shortest, longest) = UNKNOWN_RETRY;
+        (lasted < (self.policy.deletion_grace * 2).max(longest * 5)).then(|| Want {
+            priority: self.priority(),
+            earliest: answer.requested_at,
+            due: answer.requested_at + (lasted / 8).clamp(shortest, longest),
+        })
+    }
+
+    /// Nothing can be done for now. A tainted Node is warned about once `patience` has passed.
+    fn blocked(&self, problem: Problem, patience: Duration) -> Plan {
+        if !self.node.is_uninitialized() {
+            return Plan::standing(Standing::Unverified(problem));
+        }
+        let mut plan = Plan::standing(Standing::Waiting(problem.clone()));
+        let warn_at = self.history.first_seen + patience.min(self.policy.deletion_grace);
+        if self.now >= warn_at {
+            plan.warnings.push(problem);
+        } else {
+            plan.replan_by(warn_at);
+        }
+        plan
+    }
+
+    /// No providerID and no instance by that name: unless it waits for us, it is somebody else's.
+    fn unmatched(&self, problem: Problem) -> Plan {
+        if self.node.is_uninitialized() {
+            self.blocked(problem, PATIENCE)
+        } else {
+            Plan::standing(Standing::Foreign)
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Bringing a Node in line with its report or its instance.
+
+use std::time::Duration;
+
+use muster_crds::ProviderId;
+use muster_crds::names::{
+    ANNOTATION_INITIALIZED_AT, ANNOTATION_INITIALIZED_FROM, ANNOTATION_LAUNCHED_AT,
+    ANNOTATION_MISMATCH, ANNOTATION_VERIFIED_AT, LABEL_REGION, LABEL_ZONE,
+};
+
+use super::addresses::{addresses, provided_ips};
+use super::labels::{self, Labels, TWINS};
+use super::{Changes, Plan, Problem, Situation, Source, Standing, Write};
+use crate::cloud::facts::{Answer, Instance, InstanceState, Want};
+
+/// The one write that initialises a Node whose report is complete and agrees with itself.
+pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
+    let Situation { node, policy, .. } = *situation;
+    if !node.is_uninitialized() || !policy.controllers.node || policy.require_cloud_verification {
+        return None;
+    }
+    let zone = ProviderId::parse(&node.provider_id)?.zone?;
+    let is_listed = |ip: &std::net::IpAddr| {
+        node.addresses
+            .iter()
+            .any(|entry| entry.address.parse() == Ok(*ip))
+    };
+    let consistent = node.label(LABEL_ZONE) == Some(&zone)
+        && node.label(LABEL_REGION) == Some(situation.region)
+        && zone.starts_with(situation.region)
+        && node.internal_ip_index().is_some()
+        && provided_ips(node).is_ok_and(|ips| ips.iter().all(is_listed));
+    if !consistent {
+        return None;
+    }
+    let mut twins = Labels::new();
+    for (key, twin) in TWINS {
+        let value = node.label(key).filter(|value| !value.is_empty())?;
+        twins.insert(twin.to_owned(), value.to_owned());
+    }
+    let changes = Changes {
+        labels: labels::differing(node, twins),
+        ..Changes::default()
+    };
+    Some(initialize(situation, Source::Report, changes, None))
+}
+
+pub fn with_instance(
+    situation: &Situation<'_>,
+    answer: &Answer,
+    instance: &Instance,
+) -> (Plan, Option<Want>) {
+    let Situation {
+        node,
+        history,
+        policy,
+        ..
+    } = *situation;
+    let predates_addresses = answer.requested_at < history.addresses_changed;
+    let wanted = match addresses(node, instance, &policy.ip_families) {
+        Ok(wanted) => wanted,
+        Err(_) if predates_addresses => return situation.awaiting_answer(),
+        Err(problem) => {
+            let want = situation.ask_again(answer, history.addresses_changed);
+            return (mismatch(situation, problem), want);
+        }
+    };
+    let named_after_it =
+        *node.name == *instance.id.as_str() || *node.name == instance.private_dns_name;
+    let proven = named_after_it && instance.is_in_cluster(situation.cluster_id);
+    let (labels, tag_advice) = labels::from_instance(situation, instance, proven);
+    let new_addresses = (wanted.list != node.addresses).then_some(wanted.list);
+
+    // Whoever changed the Node since we asked may know better than the answer does.
+    let predates_labels = labels.keys().any(|key| match node.label(key) {
+        Some(_) => answer.requested_at < history.label_changed,
+        None => answer.requested_at < history.label_removed,
+    });
+    if predates_labels || (predates_addresses && new_addresses.is_some()) {
+        return situation.awaiting_answer();
+    }
+
+    let mut changes = Changes {
+        labels,
+        ..Changes::default()
+    };
+    let mut plan = Plan::standing(Standing::Waiting(Problem::Initializing));
+    if !node.is_uninitialized() {
+        plan.standing = Standing::Verified { proven };
+        changes.addresses = new_addresses;
+        if node.annotation(ANNOTATION_MISMATCH).is_some() {
+            changes.annotations.insert(ANNOTATION_MISMATCH, None);
+        }
+        if changes != Changes::default() {
+            add_verification_times(situation, instance, &mut changes);
+            plan.write = Some(Write::Update(changes));
+        }
+        if instance.state == InstanceState::Running && !labels::has_topology(node) {
+            plan.topology_for = Some((instance.id.clone(), instance.instance_type.clone()));
+        }
+    } else if new_addresses.is_some() {
+        // Addresses first: a pod must never land on a Node without an IP.
+        plan.write = Some(Write::Update(Changes {
+            addresses: new_addresses,
+            ..Changes::default()
+        }));
+    } else if node.internal_ip_index().is_none() {
+        let want = situation.ask_again(answer, history.first_seen);
+        return (
+            situation.blocked(Problem::NoInternalIp, Duration::ZERO),
+            want,
+        );
+    } else {
+        let provider_id = node.provider_id.is_empty().then(|| {
+            ProviderId {
+                zone: Some(instance.zone.clone()),
+                instance: instance.id.clone(),
+            }
+            .to_string()
+        });
+        add_verification_times(situation, instance, &mut changes);
+        plan.write = Some(initialize(situation, Source::Ec2, changes, provider_id));
+    }
+    plan.warnings
+        .extend(wanted.advice.into_iter().chain(tag_advice));
+    // EC2 can list a new instance before it has a name.
+    let incomplete = instance.private_dns_name.is_empty();
+    let want = incomplete.then(|| situation.ask_again(answer, history.first_seen));
+    (plan, want.flatten())
+}
+
+/// A contradiction that no write can mend. The Node gets none of the instance's facts.
+pub fn mismatch(situation: &Situation<'_>, problem: Problem) -> Plan {
+    if situation.node.is_uninitialized() {
+        return situation.blocked(problem, Duration::ZERO);
+    }
+    let note = format!("{}: {problem}", problem.straggler_reason());
+    let mut plan = Plan::standing(Standing::Mismatch(problem.clone()));
+    if situation.node.annotation(ANNOTATION_MISMATCH) != Some(&note) {
+        let annotations = [(ANNOTATION_MISMATCH, Some(note))].into();
+        plan.write = Some(Write::Update(Changes {
+            annotations,
+            ..Changes::default()
+        }));
+    }
+    plan.warnings.push(problem);
+    plan
+}
+
+fn initialize(
+    situation: &Situation<'_>,
+    source: Source,
+    mut changes: Changes,
+    provider_id: Option<String>,
+) -> Write {
+    changes.annotations.extend([
+        (
+            ANNOTATION_INITIALIZED_AT,
+            Some(format!("{:.3}", situation.wall_clock)),
+        ),
+        (
+            ANNOTATION_INITIALIZED_FROM,
+            Some(source.as_str().to_owned()),
+        ),
+    ]);
+    Write::Initialize {
+        source,
+        provider_id,
+        changes,
+    }
+}
+
+/// These ride on a write that is needed anyway, and are never a reason for one.
+fn add_verification_times(situation: &Situation<'_>, instance: &Instance, changes: &mut Changes) {
+    for (key, time) in [
+        (ANNOTATION_LAUNCHED_AT, instance.launched_at),
+        (ANNOTATION_VERIFIED_AT, Some(situation.wall_clock)),
+    ] {
+        if let (None, Some(time)) = (situation.node.annotation(key), time) {
+            changes.annotations.insert(key, Some(format!("{time:.3}")));
+        }
+    }
+}

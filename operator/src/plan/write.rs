@@ -1,0 +1,140 @@
+//! The writes that a plan can ask for.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::NodeAddress;
+
+use super::Problem;
+use super::labels::{Labels, TWINS};
+use crate::nodes::node::{Node, Taint};
+use crate::text::capped;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// Lifts the `uninitialized` taint. The API server ignores addresses in the same write.
+    Initialize {
+        source: Source,
+        provider_id: Option<String>,
+        changes: Changes,
+    },
+    /// Goes to `/status`, which takes labels and annotations too.
+    Update(Changes),
+    AddShutdownTaint,
+    LiftShutdownTaint,
+    Delete(Death),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Changes {
+    pub addresses: Option<Vec<NodeAddress>>,
+    pub labels: Labels,
+    /// `None` removes one.
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Report,
+    Ec2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Death {
+    Terminated,
+    Absent,
+}
+
+impl Source {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Report => "report",
+            Self::Ec2 => "ec2",
+        }
+    }
+}
+
+impl Write {
+    /// Its name in metrics, logs and traces.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Initialize { .. } => "initialize",
+            Self::Update(_) => "update",
+            Self::AddShutdownTaint | Self::LiftShutdownTaint => "shutdown_taint",
+            Self::Delete(_) => "delete",
+        }
+    }
+
+    /// Whether it is one of the steps that make `node` schedulable.
+    pub fn initializes(&self, node: &Node) -> bool {
+        node.is_uninitialized() && self.changes().is_some()
+    }
+
+    pub fn changes(&self) -> Option<&Changes> {
+        match self {
+            Self::Initialize { changes, .. } | Self::Update(changes) => Some(changes),
+            _ => None,
+        }
+    }
+
+    /// Labels that it leaves alone and was derived from.
+    pub fn relies_on_labels(&self) -> impl Iterator<Item = &'static str> {
+        let from_report = matches!(
+            self,
+            Self::Initialize {
+                source: Source::Report,
+                ..
+            }
+        );
+        TWINS
+            .into_iter()
+            .map(|(key, _)| key)
+            .filter(move |_| from_report)
+    }
+
+    /// The Warning that is due if it overwrites what somebody had put on `node`.
+    pub fn correction(&self, node: &Node) -> Option<Problem> {
+        if matches!(
+            self,
+            Self::Initialize {
+                source: Source::Report,
+                ..
+            }
+        ) {
+            return None;
+        }
+        let overwritten = self.changes()?.labels.iter().filter_map(|(key, new)| {
+            node.label(key)
+                .map(|old| format!("{key} from {old:?} to {new:?}"))
+        });
+        let list = overwritten.collect::<Vec<String>>().join(", ");
+        (!list.is_empty()).then(|| Problem::LabelsCorrected(capped(&list)))
+    }
+
+    /// The Node as the API server would return it, or `None` once deleted.
+    pub fn applied_to(&self, node: &Node) -> Option<Node> {
+        let mut node = node.clone();
+        match self {
+            Self::Initialize { provider_id, .. } => {
+                node.taints.retain(|taint| *taint != Taint::Uninitialized);
+                node.provider_id = provider_id.clone().unwrap_or(node.provider_id);
+            }
+            Self::Update(changes) => {
+                node.addresses = changes.addresses.clone().unwrap_or(node.addresses);
+            }
+            Self::AddShutdownTaint => node.taints.push(Taint::Shutdown),
+            Self::LiftShutdownTaint => node.taints.retain(|taint| *taint != Taint::Shutdown),
+            Self::Delete(_) => return None,
+        }
+        if let Some(changes) = self.changes() {
+            node.labels.extend(changes.labels.clone());
+            for (key, value) in &changes.annotations {
+                let annotations = node.annotations.get_or_insert_default();
+                match value {
+                    Some(value) => annotations.insert((*key).to_owned(), value.clone()),
+                    None => annotations.remove(*key),
+                };
+            }
+        }
+        Some(node)
+    }
+}

@@ -1,0 +1,88 @@
+//! Watches that survive silence, expired resource versions and API server restarts.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::client::ClientBuilder;
+use kube::{Api, Client, Config, Resource};
+use kube_runtime::watcher::{self, Error, Event};
+use serde::de::DeserializeOwned;
+use tower::util::MapResponseLayer;
+
+use crate::retry::Backoff;
+
+/// The server ends each watch after this long, and kube drops one that is silent for 5 s more.
+/// Its default would hide a dead connection for five minutes.
+pub const WATCH_SECONDS: u32 = 20;
+/// For list pages, which kube gives no deadline.
+const READ_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+
+/// A client with connections of its own. A quiet watch and a dead one look alike from above, so
+/// `on_contact` is called whenever the server accepts a list or a watch.
+pub fn client(
+    mut config: Config,
+    on_contact: impl Fn() + Clone + Send + 'static,
+) -> kube::Result<Client> {
+    config.read_timeout = Some(READ_DEADLINE);
+    config.reset_reader_on_write = true;
+    let layer = MapResponseLayer::new(move |response: http::Response<_>| {
+        if response.status().is_success() {
+            on_contact();
+        }
+        response
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&layer).build())
+}
+
+/// Hands each event and error to `handle`, until that returns false.
+pub async fn follow<K>(
+    api: Api<K>,
+    selector: Option<&str>,
+    longest_retry: Duration,
+    mut handle: impl FnMut(Result<Event<K>, &Error>) -> bool,
+) where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
+    config.label_selector = selector
+        .filter(|selector| !selector.is_empty())
+        .map(str::to_owned);
+    let mut backoff = Backoff::new(FIRST_RETRY, longest_retry);
+    loop {
+        let mut events = std::pin::pin!(watcher::watcher(api.clone(), config.clone()));
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => {
+                    // `Init` comes before each attempt to list, however it ends.
+                    if matches!(event, Event::Apply(_) | Event::Delete(_)) {
+                        backoff.reset();
+                    }
+                    if !handle(Ok(event)) {
+                        return;
+                    }
+                }
+                Err(error) => {
+                    if !handle(Err(&error)) {
+                        return;
+                    }
+                    backoff.wait().await;
+                    if needs_new_list(&error) {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// kube lists again only after a 410 inside the stream. It would retry these for ever: a 410 as
+/// the HTTP status, and a version from the future after etcd was restored.
+fn needs_new_list(error: &Error) -> bool {
+    match error {
+        Error::WatchError(_) => true,
+        Error::WatchStartFailed(kube::Error::Api(status)) => matches!(status.code, 404 | 410 | 504),
+        _ => false,
+    }
+}
