@@ -32,7 +32,9 @@
 //! Everything stops when it is dropped. Servers run on threads of their own, so a test may block.
 
 mod background;
+pub mod bench;
 pub mod cloud;
+mod command;
 mod control_plane;
 mod fleet;
 mod node_object;
@@ -47,6 +49,7 @@ mod wait;
 
 pub use background::Task;
 pub use cloud::Cloud;
+pub use command::run_until_interrupted;
 pub use control_plane::{ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts};
 pub use fleet::{Boot, Fleet, HollowNode};
 pub use node_object::{Ready, has_taint, is_initialized};

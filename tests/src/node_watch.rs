@@ -86,13 +86,8 @@ impl NodeWatch {
 }
 
 async fn list(client: &Client, seen: &Mutex<Seen>) -> Result<String> {
-    #[derive(Deserialize)]
-    struct List {
-        metadata: Metadata,
-        items: Vec<SlimNode>,
-    }
     let request = http::Request::get("/api/v1/nodes").body(Vec::new())?;
-    let list: List = serde_json::from_str(&client.request_text(request).await?)?;
+    let list: NodeList = serde_json::from_str(&client.request_text(request).await?)?;
     let now = Instant::now();
     let mut seen = seen.lock();
     for times in seen.by_uid.values_mut() {
@@ -150,18 +145,25 @@ impl Seen {
     }
 }
 
+#[derive(Deserialize)]
+pub(crate) struct NodeList {
+    pub metadata: Metadata,
+    pub items: Vec<SlimNode>,
+}
+
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct SlimNode {
-    metadata: Metadata,
-    spec: Spec,
+pub(crate) struct SlimNode {
+    pub metadata: Metadata,
+    pub spec: Spec,
     status: Status,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
+pub(crate) struct Metadata {
+    pub name: String,
+    pub r#continue: Option<String>,
     uid: String,
     resource_version: String,
     labels: Labels,
@@ -175,13 +177,13 @@ struct Labels {
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
-struct Spec {
-    taints: Vec<Taint>,
+pub(crate) struct Spec {
+    pub taints: Vec<Taint>,
 }
 
 #[derive(Deserialize)]
-struct Taint {
-    key: String,
+pub(crate) struct Taint {
+    pub key: String,
 }
 
 #[derive(Deserialize, Default)]

@@ -123,6 +123,12 @@ impl Instance {
         }
     }
 
+    /// The numbered instance that has this id.
+    pub(crate) fn numbered_like(id: &str) -> Option<Self> {
+        let number = u32::from_str_radix(id.get(id.len().checked_sub(8)?..)?, 16).ok()?;
+        Some(Self::numbered(number))
+    }
+
     pub fn provider_id(&self) -> String {
         format!("aws:///{}/{}", self.zone, self.id)
     }

@@ -224,6 +224,11 @@ impl ControlPlane {
         Ok(WriteCounts::from_metrics(&Metrics::new(text)))
     }
 
+    /// Waits, for a few seconds at most, until the API server is idle.
+    pub(crate) async fn settle(&self) {
+        self.servers.settle().await;
+    }
+
     /// Stops, and saves etcd's data in `folder` for [`ControlPlaneOptions::snapshot`].
     pub async fn into_snapshot(self, folder: &Path) -> Result<()> {
         self.servers.save(folder).await

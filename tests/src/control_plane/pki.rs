@@ -122,12 +122,17 @@ impl Kubeconfig {
     }
 
     pub async fn client(&self) -> Result<kube::Client> {
+        let config = self.config().await?;
+        Ok(background::enter(|| kube::Client::try_from(config))?)
+    }
+
+    pub async fn config(&self) -> Result<kube::Config> {
         let kubeconfig = serde_json::from_value(self.content.clone())?;
         let mut config =
             kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
         // HTTPS_PROXY in a developer's environment is not meant for loopback.
         config.proxy_url = None;
-        Ok(background::enter(|| kube::Client::try_from(config))?)
+        Ok(config)
     }
 }
 

@@ -117,6 +117,17 @@ impl Servers {
         self.api_server.lock().take();
     }
 
+    pub async fn settle(&self) {
+        let cpu = || Some(self.api_server.lock().as_ref()?.usage().ok()?.cpu);
+        for _ in 0..20 {
+            let before = cpu();
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            if cpu() <= before.map(|before| before + Duration::from_millis(20)) {
+                return;
+            }
+        }
+    }
+
     pub async fn save(&self, destination: &Path) -> Result<()> {
         self.stop_api_server();
         self.etcd.signal(Signal::TERM);

@@ -59,6 +59,7 @@ fn install_hint(name: &str) -> String {
         "moto_server" => "run `pip install 'moto[server]'`".into(),
         "promtool" => debian("prometheus"),
         "ip" => debian("iproute2"),
+        "ps" => debian("procps"),
         "unshare" | "nsenter" => debian("util-linux"),
         _ if name.starts_with("system") => debian("systemd"),
         _ => debian(name),

@@ -1,0 +1,108 @@
+//! The floor: a client that lists the Nodes and makes only the patches that nobody can avoid.
+//!
+//! It has no watch, guards, labels or retries, and asks for the answer that is cheapest to encode.
+
+use anyhow::{Context, Result};
+use futures::{TryStreamExt, stream};
+use kube::client::ConfigExt;
+use muster_crds::names::TAINT_UNINITIALIZED;
+use serde_json::json;
+
+use super::options::FleetKind;
+use crate::ControlPlane;
+use crate::cloud::Instance;
+use crate::node_watch::{NodeList, SlimNode};
+
+/// The operator's default number of workers.
+const CONNECTIONS: usize = 100;
+const PAGE: usize = 500;
+
+pub(super) struct Floor {
+    client: reqwest::Client,
+    nodes_url: String,
+}
+
+impl Floor {
+    pub async fn new(plane: &ControlPlane) -> Result<Self> {
+        let config = plane
+            .kubeconfig_for("floor", &["system:masters"])
+            .config()
+            .await?;
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_backend_preconfigured(config.rustls_client_config()?);
+        Ok(Self {
+            client: client.build()?,
+            nodes_url: format!("{}/api/v1/nodes", plane.url()),
+        })
+    }
+
+    pub async fn run(&self, fleet: FleetKind) -> Result<()> {
+        let pages = stream::try_unfold(Some(String::new()), async |token| {
+            let Some(token) = token else {
+                return anyhow::Ok(None);
+            };
+            let url = format!("{}?limit={PAGE}&continue={token}", self.nodes_url);
+            let body = self
+                .client
+                .get(url)
+                .send()
+                .await?
+                .error_for_status()?
+                .bytes()
+                .await?;
+            let page = serde_json::from_slice::<NodeList>(&body)?;
+            let nodes = stream::iter(page.items.into_iter().map(anyhow::Ok));
+            Ok(Some((
+                nodes,
+                page.metadata.r#continue.filter(|token| !token.is_empty()),
+            )))
+        });
+        let initialize = |node| self.initialize(node, fleet);
+        pages
+            .try_flatten()
+            .try_for_each_concurrent(CONNECTIONS, initialize)
+            .await
+    }
+
+    async fn initialize(&self, node: SlimNode, fleet: FleetKind) -> Result<()> {
+        let name = &node.metadata.name;
+        if fleet == FleetKind::NoReports {
+            // It gets for free what the others must ask EC2 for.
+            let instance = Instance::numbered_like(name).context("not one of our Nodes")?;
+            let addresses = json!([
+                {"type": "InternalIP", "address": instance.ipv4()},
+                {"type": "InternalDNS", "address": instance.private_dns_name},
+                {"type": "Hostname", "address": instance.private_dns_name},
+            ]);
+            let add = json!([{"op": "add", "path": "/status/addresses", "value": addresses}]);
+            self.patch(&format!("{name}/status"), add.to_string())
+                .await?;
+        }
+        let index = node
+            .spec
+            .taints
+            .iter()
+            .position(|taint| taint.key == TAINT_UNINITIALIZED);
+        let index = index.context("a Node was not waiting")?;
+        self.patch(
+            name,
+            format!(r#"[{{"op":"remove","path":"/spec/taints/{index}"}}]"#),
+        )
+        .await
+    }
+
+    async fn patch(&self, path: &str, body: String) -> Result<()> {
+        let request = (self.client.patch(format!("{}/{path}", self.nodes_url)))
+            .header("Content-Type", "application/json-patch+json")
+            .header("Accept", "application/vnd.kubernetes.protobuf");
+        request
+            .body(body)
+            .send()
+            .await?
+            .error_for_status()?
+            .bytes()
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! The tables, as Markdown and as JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::options::{Contender, name};
+use super::results::{Check, Cost, Run, Sample, Series};
+use super::{chart, targets};
+
+const COLUMNS: [&str; 15] = [
+    "Case",
+    "Nodes",
+    "Fleet",
+    "Cloud",
+    "Contender",
+    "Runs",
+    "Done",
+    "p50",
+    "p99",
+    "Last",
+    "Verified",
+    "AWS calls (throttled)",
+    "API writes (conflicts)",
+    "CPU",
+    "Peak memory",
+];
+
+pub(super) fn time(seconds: f64) -> String {
+    match seconds {
+        f64::INFINITY => "never".into(),
+        ..1.0 => format!("{:.0} ms", seconds * 1000.0),
+        _ => format!("{seconds:.1} s"),
+    }
+}
+
+/// Writes report.md, results.json and chart.svg, prints the report and returns its targets.
+pub(super) fn write(folder: &Path) -> Result<Vec<Check>> {
+    let all = Series::load_all(folder)?;
+    let samples = Sample::newest(&all);
+    let own_checks: BTreeMap<_, _> = all.iter().flat_map(|series| &series.checks).collect();
+    let mut checks = targets::judge(&samples);
+    checks.extend(own_checks.into_values().flatten().cloned());
+
+    let mut setting: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    let in_use = |series: &&Series| {
+        !series.checks.is_empty()
+            || samples
+                .values()
+                .any(|one| std::ptr::eq(one.series, *series))
+    };
+    for (key, value) in all.iter().filter(in_use).flat_map(|series| &series.setting) {
+        setting.entry(key).or_default().insert(value);
+    }
+    let setting_rows = (setting.iter())
+        .map(|(key, values)| vec![key.to_string(), Vec::from_iter(values.clone()).join("; ")]);
+
+    let markdown = [
+        table(
+            &["Case", "Target", "Measured", "Result"],
+            checks.iter().map(check_row),
+        ),
+        table(&COLUMNS, samples.values().map(sample_row)),
+        table(&["Setting", "Value"], setting_rows),
+    ];
+    let markdown = markdown.join("\n");
+    let runs: Vec<_> = samples.values().flat_map(|sample| &sample.runs).collect();
+    let json = json!({"setting": setting, "targets": checks, "runs": runs});
+    std::fs::write(folder.join("report.md"), &markdown)?;
+    std::fs::write(folder.join("results.json"), format!("{json}\n"))?;
+    println!(
+        "\n{markdown}\nWrote report.md and results.json in {}",
+        folder.display()
+    );
+    if let Some(svg) = chart::draw(&samples) {
+        std::fs::write(folder.join("chart.svg"), svg)?;
+        println!("Wrote chart.svg there too");
+    }
+    Ok(checks)
+}
+
+pub(super) fn check_row(check: &Check) -> Vec<String> {
+    let result = match check.holds {
+        Some(true) => "pass",
+        Some(false) => "FAIL",
+        None => "undecided",
+    };
+    [&check.case, &check.target, &check.measured, result]
+        .map(String::from)
+        .to_vec()
+}
+
+/// One line for a run that has just ended.
+pub(super) fn progress(sample: &Sample) -> String {
+    let row = sample_row(sample);
+    let figures = COLUMNS
+        .iter()
+        .zip(&row)
+        .skip(6)
+        .filter(|(_, value)| !value.is_empty());
+    let figures: Vec<_> = figures
+        .map(|(column, value)| format!("{column} {value}"))
+        .collect();
+    format!("{}: {}", row[..5].join(" "), figures.join(", "))
+}
+
+fn sample_row(sample: &Sample) -> Vec<String> {
+    let (cell, typical) = (sample.cell, sample.typical());
+    let seconds = |value: Option<f64>| value.map(time).unwrap_or_default();
+    // Arrivals' repeats add to a percentile that they reached; elsewhere the typical run speaks.
+    let percentile =
+        |value: fn(&Run) -> Option<f64>| seconds(value(typical).and(sample.median(value)));
+    let cost = |value: fn(Cost) -> f64| sample.median_cost(value);
+    let pair = |total, part| match (cost(total), cost(part)) {
+        (Some(total), Some(part)) => format!("{total} ({part})"),
+        _ => String::new(),
+    };
+    let mut done = match typical.last {
+        Some(_) => "all".into(),
+        None => format!("{} in {}", typical.done, time(typical.watched)),
+    };
+    if typical.deleted > 0 {
+        done += &format!("; {} live Nodes deleted", typical.deleted);
+    }
+    let mut p99 = percentile(|run| run.p99);
+    if let Some(known) = sample.median(|run| run.p99_known) {
+        p99 = format!("{p99} (known to EC2: {})", time(known))
+            .trim()
+            .into();
+    }
+    vec![
+        name(cell.case),
+        cell.nodes.to_string(),
+        name(cell.fleet),
+        if cell.contender == Contender::Floor {
+            "none".into()
+        } else {
+            name(cell.cloud)
+        },
+        name(cell.contender),
+        sample.runs.len().to_string(),
+        done,
+        percentile(|run| run.p50),
+        p99,
+        seconds(typical.last),
+        seconds(sample.median(|run| run.verified)),
+        pair(
+            |cost| cost.aws_calls as f64,
+            |cost| cost.aws_throttled as f64,
+        ),
+        pair(
+            |cost| cost.api_writes as f64,
+            |cost| cost.api_conflicts as f64,
+        ),
+        seconds(cost(|cost| cost.cpu_seconds)),
+        cost(|cost| cost.peak_mib).map_or_else(String::new, |mib| format!("{mib:.0} MiB")),
+    ]
+}
+
+fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut text = format!(
+        "| {} |\n|{}\n",
+        columns.join(" | "),
+        "---|".repeat(columns.len())
+    );
+    let head = text.len();
+    text.extend(rows.map(|row| format!("| {} |\n", row.join(" | "))));
+    if text.len() == head {
+        String::new()
+    } else {
+        text
+    }
+}

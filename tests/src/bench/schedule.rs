@@ -1,0 +1,143 @@
+//! Which timed runs are made, how often, and in what order.
+
+use clap::ValueEnum;
+
+use super::options::Contender::{Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned};
+use super::options::FleetKind::{NoReports, Reports};
+use super::options::{Case, Contender, FleetKind, Options};
+use super::results::Cell;
+use crate::cloud::Preset::{self, Blackout, Generous, Healthy, Scarce};
+
+/// Each cell with its round, counted from 0. Within a fleet the contenders take turns, so that a
+/// slow minute on the machine costs all of them.
+pub(super) fn runs(case: Case, options: &Options) -> Vec<(Cell, u32)> {
+    let rounds = options.repeats.unwrap_or(match case {
+        Case::Burst | Case::Arrivals => 3,
+        _ => 1,
+    });
+    let mut runs = Vec::new();
+    for &fleet in FleetKind::value_variants() {
+        for round in 0..rounds {
+            for &contender in Contender::value_variants() {
+                // Healthy comes last, which puts Muster's run next to tuned upstream's first.
+                let mut clouds = [Blackout, Scarce, Generous, Healthy];
+                if contender != Muster {
+                    clouds.reverse();
+                }
+                let cells = clouds.map(|cloud| Cell {
+                    case,
+                    nodes: options.nodes(case),
+                    fleet,
+                    cloud,
+                    contender,
+                });
+                let wanted = |cell: &Cell| {
+                    is_selected(cell, options) && (round == 0 || options.full || is_repeated(cell))
+                };
+                runs.extend(cells.into_iter().filter(wanted).map(|cell| (cell, round)));
+            }
+        }
+    }
+    runs
+}
+
+fn is_selected(cell: &Cell, options: &Options) -> bool {
+    fn allows<T: PartialEq>(chosen: &[T], value: T, by_default: bool) -> bool {
+        chosen.contains(&value) || (chosen.is_empty() && by_default)
+    }
+    let Cell {
+        case,
+        fleet,
+        cloud,
+        contender,
+        ..
+    } = *cell;
+    let possible = match contender {
+        // It calls no cloud, so one run serves them all.
+        Floor => cloud == Healthy && matches!(case, Case::Burst | Case::Scale),
+        Muster => true,
+        _ => options.upstream.is_some(),
+    };
+    let (usual_fleet, usual_contender) = match case {
+        Case::Scale => (fleet == Reports, !contender.is_upstream()),
+        Case::Memory => (fleet == Reports, contender != Upstream100),
+        Case::Refresh => (fleet == Reports, contender != Upstream100),
+        Case::Kops => (true, contender != Upstream100),
+        Case::Arrivals => (true, contender != Upstream100),
+        _ => (true, true),
+    };
+    possible
+        && allows(&options.fleets, fleet, options.full || usual_fleet)
+        && allows(
+            &options.contenders,
+            contender,
+            options.full || usual_contender,
+        )
+        && (contender == Floor
+            || allows(
+                &options.clouds,
+                cloud,
+                options.full || is_usual_cloud(cell, cloud),
+            ))
+        && (options.full || !options.fleets.is_empty() || !is_redundant(cell))
+}
+
+fn is_usual_cloud(cell: &Cell, cloud: Preset) -> bool {
+    match (cell.case, cell.contender) {
+        (Case::Burst, Muster | UpstreamTuned) => true,
+        (Case::Arrivals, Muster) => {
+            cloud != Generous && (cloud, cell.fleet) != (Blackout, NoReports)
+        }
+        _ => cloud == Healthy,
+    }
+}
+
+/// Upstream ignores the report, so outside the cells that targets name one fleet stands for both.
+fn is_redundant(cell: &Cell) -> bool {
+    let other_fleet = match cell.case {
+        Case::Burst => cell.fleet == NoReports && !is_repeated(cell),
+        Case::Arrivals | Case::Kops => cell.fleet == Reports,
+        _ => false,
+    };
+    cell.contender.is_upstream() && other_fleet
+}
+
+/// Whether a target rests on the cell.
+fn is_repeated(cell: &Cell) -> bool {
+    match (cell.case, cell.contender, cell.fleet) {
+        (_, Upstream100 | UpstreamDefault, _) => false,
+        (Case::Burst, UpstreamTuned, _) => cell.cloud == Healthy,
+        (Case::Burst, Muster, NoReports) => matches!(cell.cloud, Healthy | Scarce),
+        (Case::Arrivals, Muster, Reports) => matches!(cell.cloud, Healthy | Blackout),
+        (Case::Arrivals, contender, _) => contender == Muster && cell.cloud == Healthy,
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn planned(arguments: &str) -> Vec<(Contender, Preset)> {
+        let options = Options::parse_from(arguments.split(' '));
+        let runs = runs(Case::Burst, &options).into_iter();
+        runs.map(|(cell, _)| (cell.contender, cell.cloud)).collect()
+    }
+
+    #[test]
+    fn the_floor_and_muster_take_turns() {
+        let pair = [(Floor, Healthy), (Muster, Blackout)];
+        assert_eq!(
+            planned("bench --fleets reports --clouds blackout"),
+            pair.repeat(3)
+        );
+    }
+
+    #[test]
+    fn the_full_matrix_has_every_contender_in_every_cloud() {
+        let runs = planned("bench --upstream ccm --full --repeats 1");
+        assert_eq!(runs.len(), 2 * (1 + 4 * 4));
+    }
+}

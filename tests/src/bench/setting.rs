@@ -1,0 +1,65 @@
+//! The hardware, versions and settings that a series was measured with.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Bench;
+use super::upstream::tuned_flags;
+use crate::programs;
+
+pub(super) async fn describe(bench: &Bench) -> Result<BTreeMap<String, String>> {
+    let programs = programs::control_plane().await?;
+    let operator = programs::workspace_binary("muster-operator")?;
+    let profile = if cfg!(debug_assertions) {
+        "unoptimised"
+    } else {
+        "release"
+    };
+    let options = &bench.options;
+    let mut setting = vec![
+        ("CPU", field("/proc/cpuinfo", "model name")),
+        ("Cores", std::thread::available_parallelism()?.to_string()),
+        ("Memory", field("/proc/meminfo", "MemTotal")),
+        ("etcd", version_of(&programs.etcd, "--version")?),
+        (
+            "kube-apiserver",
+            version_of(&programs.kube_apiserver, "--version")?,
+        ),
+        (
+            "Muster",
+            format!("{}, {profile}", version_of(&operator, "--version")?),
+        ),
+        ("Muster's extra flags", options.muster_flag.join(" ")),
+        ("AWS latency", format!("{} ms", options.latency)),
+    ];
+    if let Some(upstream) = &bench.upstream {
+        setting.push(("Upstream", upstream.version()?));
+        setting.push((
+            "Upstream's tuning",
+            tuned_flags(options.tuned_workers).join(" "),
+        ));
+    }
+    setting.retain(|(_, value)| !value.is_empty());
+    Ok(setting
+        .into_iter()
+        .map(|(key, value)| (key.into(), value))
+        .collect())
+}
+
+pub(super) fn version_of(program: &Path, flag: &str) -> Result<String> {
+    let output = Command::new(program).arg(flag).output();
+    let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    Ok(text.lines().next().unwrap_or_default().into())
+}
+
+fn field(file: &str, key: &str) -> String {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.split_once(':'));
+    value.map_or_else(String::new, |(_, value)| value.trim().into())
+}

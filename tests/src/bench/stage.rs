@@ -1,0 +1,231 @@
+//! A fresh control plane and cloud for each run, and the contender on it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::Bench;
+use super::options::{Case, Contender, FleetKind};
+use super::results::{Cell, Cost, seconds};
+use super::upstream::{UPSTREAM_KEY, tuned_flags};
+use crate::cloud::{Call, OPERATOR_KEY, Outcome};
+use crate::{Boot, ControlPlaneOptions, Operator, Process, Ready, Scratch, TestBed, WriteCounts};
+
+/// As many as a kubelet reports at most.
+const REALISTIC_IMAGES: usize = 50;
+
+/// A fleet that has been registered once, and is restored for each run.
+pub(super) struct SavedFleet {
+    key: (Case, usize, FleetKind),
+    data: Scratch,
+}
+
+impl FleetKind {
+    pub(super) fn boot(self) -> Boot {
+        match self {
+            Self::Reports => Boot::with_report(),
+            Self::NoReports => Boot::stock_kops(),
+        }
+    }
+}
+
+impl Bench {
+    pub(super) async fn empty_bed(&self) -> Result<TestBed> {
+        self.bed(None).await
+    }
+
+    /// With the cell's Nodes: waiting, or for the refresh Ready and verified.
+    pub(super) async fn bed_with_fleet(&mut self, cell: Cell) -> Result<TestBed> {
+        let key = (cell.case, cell.nodes, cell.fleet);
+        if self.saved.as_ref().is_none_or(|saved| saved.key != key) {
+            self.saved = None;
+            self.saved = Some(SavedFleet {
+                key,
+                data: self.register(cell).await?,
+            });
+        }
+        let bed = self
+            .bed(self.saved.as_ref().map(|saved| &saved.data))
+            .await?;
+        for _ in 0..cell.nodes {
+            bed.cloud.launch();
+        }
+        bed.cloud.set_preset(cell.cloud);
+        Ok(bed)
+    }
+
+    async fn bed(&self, snapshot: Option<&Scratch>) -> Result<TestBed> {
+        let bed = TestBed::start_with(ControlPlaneOptions {
+            audit: false,
+            snapshot: snapshot.map(|data| data.path().to_owned()),
+            ..Default::default()
+        });
+        let bed = bed.await?;
+        bed.cloud
+            .configure(|settings| settings.latency = self.options.latency());
+        Ok(bed)
+    }
+
+    async fn register(&self, cell: Cell) -> Result<Scratch> {
+        eprintln!("Registering {} Nodes", cell.nodes);
+        let bed = self.empty_bed().await?;
+        let boot = match cell.case {
+            Case::Memory => cell.fleet.boot().images(REALISTIC_IMAGES),
+            Case::Refresh => cell.fleet.boot().ready(Ready::True),
+            _ => cell.fleet.boot(),
+        };
+        bed.fleet.boot(cell.nodes, &boot).await?;
+        ensure!(
+            bed.cloud.calls().is_empty(),
+            "a booting node called an AWS API"
+        );
+        if cell.case == Case::Refresh {
+            let muster = self.start(&bed, Contender::Muster, &[]).await?;
+            ensure!(
+                muster.wait_until_verified(cell.nodes).await?,
+                "not all were verified"
+            );
+        }
+        let data = Scratch::in_memory()?;
+        bed.plane.into_snapshot(data.path()).await?;
+        Ok(data)
+    }
+
+    /// The clock starts just before the process does. `muster_flags` are for Muster only.
+    pub(super) async fn start(
+        &self,
+        bed: &TestBed,
+        contender: Contender,
+        muster_flags: &[&str],
+    ) -> Result<Running> {
+        let writes = bed.plane.write_counts().await?;
+        bed.plane.settle().await;
+        let upstream = |flags: &[String]| self.upstream()?.spawn(bed, flags, "");
+        let since = Instant::now();
+        let program = match contender {
+            Contender::Floor => anyhow::bail!("the floor is no program"),
+            Contender::Muster => {
+                let command = bed.operator().arg("--leader-elect=false");
+                let command = command.args(muster_flags.iter().copied());
+                Program::Muster(command.args(&self.options.muster_flag).spawn()?)
+            }
+            Contender::UpstreamDefault => Program::Upstream(upstream(&[])?),
+            Contender::Upstream100 => {
+                Program::Upstream(upstream(&["--concurrent-node-syncs=100".into()])?)
+            }
+            Contender::UpstreamTuned => {
+                Program::Upstream(upstream(&tuned_flags(self.options.tuned_workers))?)
+            }
+        };
+        Ok(Running {
+            program,
+            since,
+            writes,
+            cpu: Duration::ZERO,
+        })
+    }
+
+    /// For the cases in which nodes arrive later: returns once it has initialised a first one.
+    pub(super) async fn start_warm(
+        &self,
+        bed: &TestBed,
+        cell: Cell,
+        muster_flags: &[&str],
+    ) -> Result<Running> {
+        let mut running = self.start(bed, cell.contender, muster_flags).await?;
+        let first = bed
+            .fleet
+            .boot(1, &Boot::stock_kops().ready(Ready::True))
+            .await?;
+        let warm = running.wait(Duration::from_secs(120), async || {
+            first[0].is_initialized().await
+        });
+        ensure!(
+            warm.await?,
+            "it never initialised a Node\n{}",
+            running.process().log_tail()
+        );
+        bed.plane.settle().await;
+        bed.cloud.set_preset(cell.cloud);
+        running.count_from_now(bed).await?;
+        Ok(running)
+    }
+}
+
+enum Program {
+    Muster(Operator),
+    Upstream(Process),
+}
+
+pub(super) struct Running {
+    program: Program,
+    pub since: Instant,
+    writes: WriteCounts,
+    cpu: Duration,
+}
+
+impl Running {
+    fn process(&self) -> &Process {
+        match &self.program {
+            Program::Muster(operator) => operator,
+            Program::Upstream(process) => process,
+        }
+    }
+
+    /// One of Muster's.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
+        match &self.program {
+            Program::Muster(operator) => operator.metric(name).await,
+            Program::Upstream(_) => None,
+        }
+    }
+
+    /// Whether `condition` came true within `limit` of the start. An exit is an error.
+    pub async fn wait(
+        &self,
+        limit: Duration,
+        mut condition: impl AsyncFnMut() -> bool,
+    ) -> Result<bool> {
+        while !condition().await {
+            self.process().ensure_running()?;
+            if self.since.elapsed() >= limit {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(true)
+    }
+
+    pub async fn wait_until_verified(&self, nodes: usize) -> Result<bool> {
+        let limit = self.since.elapsed() + Duration::from_millis(60_000 + 10 * nodes as u64);
+        let verified = async || self.metric("muster_nodes_verified").await >= Some(nodes as f64);
+        self.wait(limit, verified).await
+    }
+
+    /// Starts the clock and the counts again.
+    pub async fn count_from_now(&mut self, bed: &TestBed) -> Result<()> {
+        self.writes = bed.plane.write_counts().await?;
+        self.cpu = self.process().usage()?.cpu;
+        bed.cloud.take_calls();
+        self.since = Instant::now();
+        Ok(())
+    }
+
+    pub async fn cost(&self, bed: &TestBed) -> Result<Cost> {
+        let usage = self.process().usage()?;
+        let own = |call: &Call| [OPERATOR_KEY, UPSTREAM_KEY].contains(&&*call.caller);
+        let aws_calls = bed.cloud.count_calls(own);
+        let aws_throttled = bed
+            .cloud
+            .count_calls(|call| own(call) && call.outcome == Outcome::Throttled);
+        let writes = bed.plane.write_counts().await?.since(self.writes);
+        Ok(Cost {
+            aws_calls,
+            aws_throttled,
+            api_writes: writes.writes,
+            api_conflicts: writes.conflicts,
+            cpu_seconds: seconds(usage.cpu - self.cpu),
+            peak_mib: usage.peak_rss_bytes as f64 / f64::from(1 << 20),
+        })
+    }
+}

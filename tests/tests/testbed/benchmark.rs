@@ -1,0 +1,74 @@
+//! The benchmark's harness, and a short soak. Nothing here judges a time.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use muster_testbed::bench::soak::{Faults, Soak, Trouble};
+use muster_testbed::{Process, Scratch, programs};
+use serde_json::Value;
+
+#[tokio::test]
+async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
+    programs::control_plane().await?;
+    let built = programs::workspace_binary("muster-operator")?;
+    let out = Scratch::new()?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_muster-bench"));
+    command
+        .env("MUSTER_BIN_DIR", built.with_file_name(""))
+        .args([
+            "burst",
+            "--nodes=30",
+            "--repeats=1",
+            "--fleets=no-reports",
+            "--clouds=healthy",
+            "--out",
+        ]);
+    let bench = Process::spawn(command.arg(out.path()))?;
+    bench.exited().await;
+
+    let read = |name| std::fs::read_to_string(out.path().join(name)).expect(name);
+    let results: Value = serde_json::from_str(&read("results.json"))?;
+    let [floor, muster] = &results["runs"].as_array().unwrap()[..] else {
+        panic!("{results}")
+    };
+    assert_eq!(
+        (&floor["contender"], &floor["done"]),
+        (&"floor".into(), &30.into())
+    );
+    assert_eq!(
+        (&muster["contender"], &muster["done"]),
+        (&"muster".into(), &30.into())
+    );
+    assert!(muster["cost"]["aws_calls"].as_u64() > Some(0), "{muster}");
+    assert!(muster["cost"]["api_writes"].as_u64() > Some(30), "{muster}");
+    assert!(read("report.md").contains("the two-patch floor"));
+    assert!(read("chart.svg").contains("Muster without nodeup"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_short_soak_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
+    let soak = Soak {
+        nodes: 100,
+        duration: Duration::from_secs(30),
+        fault_period: Duration::from_millis(1500),
+        seed: 1,
+    };
+    let outcome = soak.run().await?;
+    assert_eq!(
+        outcome.faults,
+        Faults::default(),
+        "after {:?}",
+        outcome.injected
+    );
+    assert_eq!(outcome.crashes, [""; 0]);
+    for trouble in [
+        Trouble::KillLeader,
+        Trouble::RestartApiServer,
+        Trouble::Hang,
+    ] {
+        assert!(outcome.injected.contains(&trouble), "{trouble:?}");
+    }
+    Ok(())
+}

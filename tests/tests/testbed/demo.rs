@@ -1,0 +1,117 @@
+//! `cargo demo`, and that nothing outlives it.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use muster_testbed::{Process, Signal, eventually, programs};
+
+fn demo(arguments: &[&str]) -> Result<Process> {
+    // Built here, so that waiting for the demo does not include waiting for cargo.
+    programs::workspace_binary("kubectl-muster")?;
+    let built = programs::workspace_binary("muster-operator")?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_muster-demo"));
+    Process::spawn(
+        command
+            .env("MUSTER_BIN_DIR", built.with_file_name(""))
+            .args(arguments),
+    )
+}
+
+/// The demo after its run, and the value of the KUBECONFIG that it tells the user to export.
+async fn kept_demo(arguments: &[&str]) -> Result<(Process, String)> {
+    programs::control_plane().await?;
+    let demo = demo(&[&["--keep"], arguments].concat())?;
+    let advised = async || demo.stdout().contains("unknown to EC2") || demo.exit_status().is_some();
+    eventually("the demo gives its advice", advised).await;
+    demo.ensure_running()?;
+    let output = demo.stdout();
+    let kubeconfig = output
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("export KUBECONFIG="));
+    Ok((demo, shell_words::split(kubeconfig.unwrap())?.remove(0)))
+}
+
+/// The ids of the processes that have not exited, with their parents' ids and their commands.
+fn processes() -> Vec<(u32, u32, String)> {
+    let ps = programs::find("ps").unwrap();
+    let listing = Command::new(ps)
+        .args(["-A", "-o", "pid=,ppid=,stat=,comm="])
+        .output()
+        .unwrap();
+    let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [id, parent, state, name, ..] if !state.starts_with('Z') => {
+            Some((id.parse().ok()?, parent.parse().ok()?, name.into()))
+        }
+        _ => None,
+    };
+    String::from_utf8_lossy(&listing.stdout)
+        .lines()
+        .filter_map(parse)
+        .collect()
+}
+
+async fn end_and_leave_nothing(demo: &Process, kubeconfig: &str, signal: Signal) {
+    let mut children = processes();
+    children.retain(|(_, parent, _)| *parent == demo.pid());
+    for name in ["etcd", "kube-apiserver", "muster-operator"] {
+        assert!(
+            children.iter().any(|child| child.2.ends_with(name)),
+            "{name} in {children:?}"
+        );
+    }
+    demo.signal(signal);
+    demo.exited().await;
+    eventually("its programs and files are gone", async || {
+        let lives = |(id, ..): &(u32, u32, String)| children.iter().any(|child| child.0 == *id);
+        !processes().iter().any(lives) && !Path::new(kubeconfig).parent().unwrap().exists()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_blackout_is_ridden_out_and_ctrl_c_cleans_up() -> Result<()> {
+    let (demo, kubeconfig) = kept_demo(&["--nodes=20", "--cloud=blackout"]).await?;
+    let output = demo.stdout();
+    for line in [
+        "20 nodes schedulable",
+        "while AWS refused every call",
+        "All verified",
+        "0 by the nodes",
+    ] {
+        assert!(output.contains(line), "{line:?} in\n{output}");
+    }
+
+    let plugin = programs::workspace_binary("kubectl-muster")?;
+    let explanations = output
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("kubectl muster explain "));
+    let reasons = ["NotRegistered", "WrongNodeIP", "NotReady", "UnknownToEC2"];
+    assert_eq!(explanations.clone().count(), reasons.len());
+    for (line, reason) in explanations.zip(reasons) {
+        let mut explain = Command::new(&plugin);
+        explain
+            .env("KUBECONFIG", &kubeconfig)
+            .args(["explain", "-o", "json"])
+            .args(line.split(' ').take(1));
+        let names_it =
+            async || String::from_utf8_lossy(&explain.output().unwrap().stdout).contains(reason);
+        eventually(&format!("explain says {reason}"), names_it).await;
+    }
+
+    end_and_leave_nothing(&demo, &kubeconfig, Signal::INT).await;
+    assert_eq!(demo.exit_status().unwrap().code(), Some(130));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fleet_without_reports_boots_and_sigkill_cleans_up() -> Result<()> {
+    let (demo, kubeconfig) = kept_demo(&["--nodes=10", "--no-report"]).await?;
+    assert!(
+        demo.stdout().contains("10 nodes schedulable"),
+        "{}",
+        demo.stdout()
+    );
+    end_and_leave_nothing(&demo, &kubeconfig, Signal::KILL).await;
+    Ok(())
+}
