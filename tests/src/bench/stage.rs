@@ -8,7 +8,7 @@ use super::Bench;
 use super::options::{Case, Contender, FleetKind};
 use super::results::{Cell, Cost, seconds};
 use super::upstream::{UPSTREAM_KEY, tuned_flags};
-use crate::cloud::{Call, OPERATOR_KEY, Outcome};
+use crate::cloud::{Bucket, Call, OPERATOR_KEY, Outcome, Quota};
 use crate::{Boot, ControlPlaneOptions, Operator, Process, Ready, Scratch, TestBed, WriteCounts};
 
 /// As many as a kubelet reports at most.
@@ -114,6 +114,11 @@ impl Bench {
                 Program::Upstream(upstream(&["--concurrent-node-syncs=100".into()])?)
             }
             Contender::UpstreamTuned => {
+                // On a cold start each worker makes these calls itself, and the refusals set off a
+                // delay on all its calls. No flag prevents that, and the race is not about it.
+                for bucket in [Bucket::Topology, Bucket::Zones] {
+                    bed.cloud.set_quota(bucket, Quota::UNLIMITED);
+                }
                 Program::Upstream(upstream(&tuned_flags(self.options.tuned_workers))?)
             }
         };

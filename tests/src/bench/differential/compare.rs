@@ -103,16 +103,14 @@ pub(super) fn explain(
 
     let has_report = sample.labels != Labels::Unset && before.has_internal_ip();
     let going = gone || sample.instance.state == State::ShuttingDown;
+    if going && *ours == before {
+        return Some(vec![
+            "a Node is not given the facts of an instance that is going",
+        ]);
+    }
     if ours.is_tainted() && !theirs.is_tainted() {
-        return match () {
-            () if !theirs.has_internal_ip() => {
-                Some(vec!["no taint is lifted without an InternalIP"])
-            }
-            () if going => Some(vec![
-                "a Node is not given the facts of an instance that is going",
-            ]),
-            () => None,
-        };
+        return (!theirs.has_internal_ip())
+            .then(|| vec!["no taint is lifted without an InternalIP"]);
     }
     if has_report && !ours.is_tainted() && (going || !owns_node_ip(sample)) {
         return (ours.addresses == before.addresses).then(|| {
