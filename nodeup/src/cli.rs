@@ -18,7 +18,7 @@ use crate::imds::{Endpoints, Imds};
 use crate::install::install;
 use crate::options::{ImdsOptions, KubeletArgs};
 use crate::pool;
-use crate::run::Boot;
+use crate::run::{Boot, watch_pool};
 use crate::text::print;
 
 /// Joins an EC2 instance to a Kubernetes cluster from instance metadata (IMDS) alone
@@ -150,7 +150,7 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::WatchPool(options) => {
             let (config, host, mut imds) = options.load().await?;
-            Boot::new(&config, &host).watch_pool(&mut imds).await
+            watch_pool(config, &host, &mut imds).await
         }
         Command::Install {
             no_start,
@@ -183,5 +183,6 @@ async fn facts_json(imds: &mut Imds) -> Result<String> {
         "ipv4": facts.ipv4,
         "ipv6": facts::read_ipv6(imds).await?,
         "hostnames": facts::read_hostnames(imds).await?,
+        "targetLifecycleState": pool::Target::read(imds).await?.0,
     }))?)
 }

@@ -16,6 +16,8 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::facts::Facts;
+use crate::imds::{Endpoints, Imds};
+use crate::pool::{Target, Transition};
 use crate::retry::Delays;
 use crate::text::printable;
 
@@ -39,9 +41,16 @@ const TRANSIENT_CODES: &[&str] = &[
 pub enum Outcome {
     Completed,
     NothingPending,
+    /// The instance has since set out on another transition.
+    Overtaken,
 }
 
-pub async fn complete(hook: &LifecycleHook, facts: &Facts, imds_endpoint: &str) -> Result<Outcome> {
+pub async fn complete(
+    hook: &LifecycleHook,
+    transition: Transition,
+    facts: &Facts,
+    imds_endpoint: &str,
+) -> Result<Outcome> {
     let deadline = Instant::now() + Duration::from_secs(hook.retry_seconds.into());
     let request = (client(facts, imds_endpoint)
         .await?
@@ -54,7 +63,13 @@ pub async fn complete(hook: &LifecycleHook, facts: &Facts, imds_endpoint: &str) 
     let mut refusals = 0;
     let mut has_warned = false;
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
+    let mut imds = Imds::new(Endpoints::only(imds_endpoint)?, Duration::ZERO);
     loop {
+        // The call names no transition, so a late try for one would complete the next too early.
+        let target = Target::read(&mut imds).await;
+        if target.is_ok_and(|now| now.0.is_some() && now.transition() != Some(transition)) {
+            return Ok(Outcome::Overtaken);
+        }
         let Err(error) = request.clone().send().await else {
             return Ok(Outcome::Completed);
         };

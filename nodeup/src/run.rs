@@ -84,25 +84,6 @@ impl<'a> Boot<'a> {
         Ok(())
     }
 
-    /// For groups that reuse instances: each time this one goes back to the pool, boot it anew.
-    pub async fn watch_pool(&self, imds: &mut Imds) -> Result<()> {
-        if !self.config.reuses_instances() {
-            info!("nothing to watch: the config does not set warmPool.reuse");
-            return Ok(());
-        }
-        ensure!(
-            !self.host.dry_run,
-            "watch-pool has no dry run: see `run --dry-run`"
-        );
-        loop {
-            let target = pool::until_warmed(imds).await;
-            info!("{target}; stopping the kubelet");
-            // At once, since the instance is about to be stopped and another run may hold the lock.
-            self.close_gate().await?;
-            self.run(imds).await?;
-        }
-    }
-
     fn has_gate(&self) -> bool {
         !self.config.is_beside() || self.config.spec.warm_pool.is_some()
     }
@@ -186,7 +167,8 @@ impl<'a> Boot<'a> {
             } else if host.dry_run {
                 return print(&format!("complete the hook {name} {way}"));
             }
-            match hook::complete(hook, facts, imds_endpoint).await? {
+            match hook::complete(hook, transition, facts, imds_endpoint).await? {
+                Outcome::Overtaken => return Ok(()),
                 Outcome::Completed => info!("completed the hook {name} {way}"),
                 Outcome::NothingPending => warn!(
                     "no action of the hook {name} was pending {way}. That is usual after a reboot; \
@@ -199,6 +181,31 @@ impl<'a> Boot<'a> {
             warn!("gave up on completing the hook {name} {way}: {error:#}");
         }
     }
+}
+
+/// For groups that reuse instances: each time this one goes back to the pool, boot it anew.
+pub async fn watch_pool(mut config: Config, host: &Host, imds: &mut Imds) -> Result<()> {
+    ensure!(
+        !host.dry_run,
+        "watch-pool has no dry run: see `run --dry-run`"
+    );
+    while config.reuses_instances() {
+        let target = pool::until_warmed(imds).await;
+        // A later run may have applied a newer config, which this one must not undo.
+        match Config::require(config.named_file.as_deref(), host, imds).await {
+            Ok(current) => config = current,
+            Err(error) => warn!("keeping the last good config: {error:#}"),
+        }
+        if config.reuses_instances() {
+            info!("{target}; stopping the kubelet");
+            let boot = Boot::new(&config, host);
+            // At once, since the instance is about to be stopped and another run may hold the lock.
+            boot.close_gate().await?;
+            boot.run(imds).await?;
+        }
+    }
+    info!("nothing to watch: the config does not set warmPool.reuse");
+    Ok(())
 }
 
 fn describe(transition: Transition) -> &'static str {

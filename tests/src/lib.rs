@@ -23,6 +23,7 @@
 //! | [`ControlPlane`] | A real etcd and kube-apiserver, with kubeconfigs for any identity and a log of writes |
 //! | [`Cloud`] | EC2, Auto Scaling and IMDS on loopback, with quotas, faults and a log of calls |
 //! | [`Fleet`], [`HollowNode`] | Kubelets without a machine, acting as `system:node:NAME` |
+//! | [`kubelet`] | A machine in namespaces for a real kubelet, and a real kube-controller-manager |
 //! | [`NodeWatch`] | When each Node appeared and lost its taint |
 //! | [`Operator`] | The real `muster-operator` binary |
 //! | [`Proxy`] | A TCP hop that can be cut or go silent |
@@ -37,6 +38,7 @@ pub mod cloud;
 mod command;
 mod control_plane;
 mod fleet;
+pub mod kubelet;
 mod node_object;
 mod node_watch;
 mod operator;

@@ -1,0 +1,29 @@
+# Add this to each worker InstanceGroup (kops edit instancegroup NAME).
+# Scripts run in order of name, so this one runs before kops's own nodeup.sh, which runs even if
+# this one fails. kops takes no MIME type of ours, so the script writes the config.
+spec:
+  additionalUserData:
+    - name: 00-muster.sh
+      type: text/x-shellscript
+      content: |
+        #!/bin/sh
+        set -eu
+        url='NODEUP_URL'
+        sha256='NODEUP_SHA256'
+        file=/opt/muster/bin/nodeup.new
+        mkdir -p /opt/muster/bin
+        curl --fail --silent --show-error --location --retry 3 --max-time 60 --output "$file" "$url"
+        echo "$sha256  $file" | sha256sum --check --quiet
+        chmod 755 "$file"
+        mv "$file" /opt/muster/bin/nodeup
+        mkdir -p /etc/muster
+        cat >/etc/muster/nodeup.yaml <<'CONFIG'
+        apiVersion: muster.dev/v1alpha1
+        kind: NodeConfig
+        spec:
+          join:
+            beside: kops
+          # Where kops sets no node IP (most overlay networks), complete the report with:
+          # node: {ipFamilies: [ipv4]}
+        CONFIG
+        /opt/muster/bin/nodeup install

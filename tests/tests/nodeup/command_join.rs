@@ -1,0 +1,109 @@
+//! Joining by the user's command.
+
+use std::os::unix::fs::symlink;
+
+use muster_testbed::kubelet::BOOTSTRAP_TOKEN;
+
+use crate::folder_node::*;
+
+/// A node whose join logs its arguments, and then runs the script `outcome` if there is one.
+fn node() -> FolderNode {
+    let node = FolderNode::new(&[
+        "join:",
+        "  command:",
+        "    run: sh join.sh {nodeName} {nodeIP} 'a {token}'",
+        "    reset: [sh, -c, 'echo reset >>log']",
+        "    tokenCommand: [echo, s3cret]",
+    ]);
+    let script = format!("test -e root/{GATE} && echo \"$*\" >>log && . ./outcome");
+    node.write("../join.sh", &script);
+    node.write("../outcome", "");
+    node
+}
+
+/// The first word of each command that has run.
+fn history(node: &FolderNode) -> Vec<String> {
+    let log = node.read("../log").replace(&node.id, "join");
+    let first_word = |line: &str| line.split(' ').next().unwrap().to_owned();
+    log.lines().map(first_word).collect()
+}
+
+#[test]
+fn the_command_runs_once_with_its_blanks_filled_in() {
+    let node = node();
+    assert!(!node.run().contains("a s3cret"));
+    let ip = node.cloud.instance(&node.id).ipv4().unwrap();
+    assert_eq!(node.read("../log"), format!("{} {ip} a s3cret\n", node.id));
+    let files = node.files();
+    node.run();
+    assert_eq!(node.files(), files);
+    node.reboot();
+    node.take_systemctl();
+    node.run();
+    assert_eq!(history(&node), ["join"]);
+    assert!(node.has(GATE) && node.kubelet_was_started());
+}
+
+#[test]
+fn kubeadm_is_told_the_node_name_and_keeps_its_own_flags() {
+    let join = format!("join: {{command: {{run: ./kubeadm join --token {BOOTSTRAP_TOKEN}}}}}");
+    let node = FolderNode::new(&[&join]);
+    symlink("/bin/true", node.path("../kubeadm")).unwrap();
+    node.write(
+        "lib/systemd/system/kubelet.service",
+        "[Service]\nExecStart=/usr/bin/kubelet\n",
+    );
+    node.write(
+        "usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet $KUBELET_KUBEADM_ARGS\n",
+    );
+    let shown = format!("./kubeadm join --token <hidden> --node-name={}", node.id);
+    assert!(node.run().contains(&shown));
+    let command = "ExecStart=/usr/bin/kubelet $KUBELET_KUBEADM_ARGS $MUSTER_KUBELET_ARGS\n";
+    assert!(node.read(DROP_IN).ends_with(command));
+}
+
+#[test]
+fn a_join_that_failed_or_was_killed_is_reset_and_run_again() {
+    for outcome in ["exit 1", "kill -9 $PPID"] {
+        let node = node();
+        node.write("../outcome", outcome);
+        node.nodeup(&["run"]).unwrap_err();
+        node.write("../outcome", "");
+        node.run();
+        node.run();
+        assert_eq!(history(&node), ["join", "reset", "join"], "{outcome}");
+    }
+}
+
+#[test]
+fn a_join_that_succeeded_just_before_a_kill_is_not_undone() {
+    let node = node();
+    node.write("../outcome", "kill -9 $PPID");
+    node.nodeup(&["run"]).unwrap_err();
+    node.give_certificate(&node.id, 2100);
+    node.run();
+    assert_eq!(history(&node), ["join"]);
+}
+
+#[test]
+fn an_image_made_from_a_joined_node_is_reset_and_joins_again() {
+    let mut node = node();
+    node.run();
+    node.give_certificate(&node.id, 2100);
+    node.clone_to_new_instance();
+    node.run();
+    assert_eq!(history(&node)[1..], ["reset", "join"]);
+}
+
+#[tokio::test]
+async fn the_command_waits_for_the_pool() {
+    let node = node();
+    node.enter_pool("Running");
+    let run = node.spawn(&["run"]);
+    node.after_two_polls().await;
+    assert!(history(&node).is_empty());
+    node.enter_service();
+    assert!(run.exited().await.success());
+    assert_eq!(history(&node), ["join"]);
+}
