@@ -9,7 +9,8 @@ mod values;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 pub use join::{BootstrapToken, CommandJoin, Join, Method, TokenSource, is_bootstrap_token};
 pub use rules::{Problem, check_ip_families};
@@ -30,11 +31,12 @@ pub struct NodeConfig {
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Spec {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_blank")]
     pub node: Node,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "empty_if_blank")]
     pub kubelet: Kubelet,
     pub join: Join,
+    #[serde(default, deserialize_with = "pool_unless_blank")]
     pub warm_pool: Option<WarmPool>,
     pub lifecycle_hook: Option<LifecycleHook>,
 }
@@ -48,8 +50,10 @@ pub struct Node {
     /// The families of the node IP, primary first. Default: IPv4 if the instance has it, else IPv6.
     pub ip_families: Vec<IpFamily>,
     /// Extra labels. Those that NodeRestriction refuses from a kubelet are refused here.
+    #[serde(deserialize_with = "empty_if_blank")]
     pub labels: BTreeMap<String, String>,
     /// Taints to register with.
+    #[serde(deserialize_with = "empty_if_blank")]
     pub taints: Vec<Taint>,
 }
 
@@ -59,6 +63,7 @@ pub struct Kubelet {
     /// The kubelet program. Default: the one that `kubelet.service` runs.
     pub path: Option<String>,
     /// Extra flags, each `--name=value`. They come last, so they win.
+    #[serde(deserialize_with = "empty_if_blank")]
     pub flags: Vec<String>,
     /// A number, or `eni` for as many pods as the instance type has addresses for.
     pub max_pods: Option<MaxPods>,
@@ -96,6 +101,22 @@ pub struct LifecycleHook {
     /// How long to keep trying while Auto Scaling refuses or does not answer.
     #[serde(default = "default_retry_seconds")]
     pub retry_seconds: u32,
+}
+
+/// A key whose entries have all been commented out has no value.
+fn empty_if_blank<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// A blank `warmPool:` could mean either, and a wrong guess lets warming instances join.
+fn pool_unless_blank<'de, D: Deserializer<'de>>(input: D) -> Result<Option<WarmPool>, D::Error> {
+    let fix = "warmPool is blank: write `warmPool: {}`, or remove the key if there is no pool";
+    let pool = Option::deserialize(input)?.ok_or_else(|| Error::custom(fix))?;
+    Ok(Some(pool))
 }
 
 fn yes() -> bool {

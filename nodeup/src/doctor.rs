@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use muster_crds::node_config::{Method, Node};
 
 use crate::config::Config;
@@ -130,7 +130,7 @@ fn check_runtime(config: Option<&Config>, host: &Host) -> Finding {
     });
     let socket = endpoint.map_or(DEFAULT_RUNTIME_SOCKET, |e| e.trim_start_matches("unix://"));
     UnixStream::connect(host.locate(socket))
-        .with_context(|| format!("nothing listens on {socket}; is containerd started?"))?;
+        .map_err(|error| anyhow!("cannot connect to {socket}: {error}; is containerd started?"))?;
     Ok(Some(format!("{socket} takes connections")))
 }
 

@@ -34,6 +34,10 @@ pub fn parse(text: &str, origin: &str) -> Result<NodeConfig> {
     let config: NodeConfig =
         serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
             let line = error.location().map(|location| location.line());
+            let mut numbered = (1..).zip(text.lines());
+            if numbered.any(|(number, text)| Some(number) == line && text.contains('\u{a0}')) {
+                return anyhow!(at(origin, line, "retype the no-break space on this line"));
+            }
             anyhow!(at(origin, line, &explain(&error)))
         })?;
     let mut problems = config.problems();

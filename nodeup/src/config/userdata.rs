@@ -23,7 +23,9 @@ pub fn extract(userdata: &[u8]) -> Result<Option<String>> {
 
 /// A file was meant for us, so if it is plain text it is the config, however wrong.
 pub fn extract_from_file(content: &[u8]) -> Result<String> {
-    search(content, true)?.with_context(|| format!("it has no MIME part of type {MEDIA_TYPE}"))
+    search(content, true)?.with_context(|| {
+        format!("it is neither a config nor MIME with a part of type {MEDIA_TYPE}")
+    })
 }
 
 fn search(bytes: &[u8], is_ours: bool) -> Result<Option<String>> {
@@ -60,7 +62,8 @@ impl Search {
                 .map_err(|error| anyhow!("its MIME is malformed: {error}"))?;
             return self.part(&mail, layer + 1);
         }
-        if is_ours || text.as_deref().is_ok_and(declares_our_api) {
+        let is_script = text.as_deref().is_ok_and(is_for_cloud_init);
+        if !is_script && (is_ours || text.as_deref().is_ok_and(declares_our_api)) {
             self.found.push(text?);
         }
         Ok(())
@@ -124,12 +127,14 @@ fn is_mime(bytes: &[u8]) -> bool {
 }
 
 /// A script or cloud-config that merely writes our config to a file is not itself the config.
+fn is_for_cloud_init(text: &str) -> bool {
+    let markers = ["#!", "#cloud-", "#include", "## template"];
+    markers.iter().any(|m| text.trim_start().starts_with(m))
+}
+
 fn declares_our_api(text: &str) -> bool {
-    let is_for_cloud_init = ["#!", "#cloud-", "#include", "## template"]
-        .iter()
-        .any(|marker| text.trim_start().starts_with(marker));
     let declares = |line: &str| line.contains("apiversion") && line.contains("muster.dev/");
-    !is_for_cloud_init && text.to_ascii_lowercase().lines().any(declares)
+    text.to_ascii_lowercase().lines().any(declares)
 }
 
 #[cfg(test)]

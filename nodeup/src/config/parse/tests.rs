@@ -53,9 +53,16 @@ fn a_config_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_section_may_have_all_its_entries_commented_out() {
+    let config = parse(&SAMPLE.replace("- --v=2", "# - --v=2"), "f").unwrap();
+    assert!(config.spec.kubelet.flags.is_empty());
+}
+
+#[test]
 fn a_mistake_is_refused_with_its_line_and_a_fix() {
     for (right, wrong, fix) in [
         ("maxPods:", "maxpod:", "did you mean `maxPods`?"),
+        ("kind: ", "kind:\u{a0}", "no-break space"),
         ("reuse:", "zzz:", "use one of: expected, reuse"),
         ("v1alpha1", "v2", "did you mean `muster.dev/v1alpha1`?"),
         ("[ipv4]", "[ipv5]", "did you mean"),
@@ -93,6 +100,7 @@ fn a_mistake_is_refused_with_its_line_and_a_fix() {
 #[test]
 fn settings_that_contradict_each_other_are_refused() {
     for (spec, fix) in [
+        ("join: {beside: kops}, warmPool: ", "warmPool is blank"),
         ("join: {}", "exactly one of"),
         ("join: {beside: kops, command: {run: x}}", "exactly one of"),
         ("join: {command: {run: 'x {token}'}}", "tokenFile"),
