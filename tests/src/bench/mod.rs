@@ -7,6 +7,7 @@ mod differential;
 mod floor;
 mod kops;
 mod migration;
+mod nodeup;
 mod options;
 mod refresh;
 mod report;
@@ -125,6 +126,7 @@ impl Bench {
             let checks = match case {
                 Case::Differential => differential::run(&self).await?,
                 Case::Migration => migration::run(&self).await?,
+                Case::Nodeup => nodeup::run(&self.options).await?,
                 Case::Soak => soak::for_benchmark(&self.options).await?,
                 _ => {
                     self.time(case, &path).await?;

@@ -19,6 +19,9 @@ pub struct Options {
     /// A built aws-cloud-controller-manager. It runs in a network namespace with only loopback
     #[arg(long, value_name = "FILE")]
     pub(super) upstream: Option<PathBuf>,
+    /// A static nodeup to measure [default: what deploy/build-nodeup builds]
+    #[arg(long, value_name = "FILE")]
+    pub(super) static_nodeup: Option<PathBuf>,
     /// Where results are kept
     #[arg(long, value_name = "FOLDER", default_value = "target/benchmark")]
     pub(super) out: PathBuf,
@@ -84,6 +87,8 @@ pub enum Case {
     Differential,
     /// Rehearses migrating from upstream, and rolling back, while nodes arrive
     Migration,
+    /// The size of the static nodeup, and the time and memory of its kubelet-args
+    Nodeup,
     /// Churn under seeded faults
     Soak,
     /// Runs nothing; makes the table and the chart from the results so far

@@ -36,6 +36,7 @@ failCgroupV1: false
 failSwapOn: false
 localStorageCapacityIsolation: false
 makeIPTablesUtilChains: false
+nodeStatusReportFrequency: 2s
 nodeStatusUpdateFrequency: 1s
 ",
     ),
