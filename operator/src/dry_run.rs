@@ -13,6 +13,7 @@ use crate::nodes::node::{Node, NodeName, Readiness};
 use crate::plan::{Problem, Source, Standing, Write};
 use crate::text::capped;
 
+const DELETE: &str = "delete";
 const MAX_EXAMPLES: usize = 3;
 const MAX_ROWS: usize = 30;
 /// How long to go on without any answer from EC2.
@@ -50,7 +51,7 @@ impl Summary {
             } => add("initialise from EC2's answer", String::new()),
             Write::AddShutdownTaint => add("add the shutdown taint", String::new()),
             Write::LiftShutdownTaint => add("lift the shutdown taint", String::new()),
-            Write::Delete(_) => add("delete", String::new()),
+            Write::Delete(_) => add(DELETE, String::new()),
             Write::Update(_) => {}
         }
         let Some(changes) = write.changes() else {
@@ -150,22 +151,27 @@ pub async fn report(context: &Context) -> Result<()> {
                     "",
                 );
             }
+            _ if record.has_warned(problem) => {}
             _ => undecided.add(problem.reason(), &record.node.name, &problem.to_string()),
         }
     });
+    let summary = context
+        .dry_run
+        .as_ref()
+        .map(|summary| std::mem::take(&mut *summary.lock()))
+        .unwrap_or_default();
     let census = context.fleet.census();
+    let deleted = summary.changes.0.get(DELETE).map_or(0, |row| row.count);
     let mut out = format!(
         "Dry run over {} Nodes, of which {} are not EC2 instances of this region and are left alone. Nothing was written.\n",
-        census.nodes, census.foreign,
+        census.nodes + deleted,
+        census.foreign,
     );
-    if let Some(summary) = &context.dry_run {
-        let summary = summary.lock();
-        if summary.changes.0.is_empty() {
-            out.push_str("\nNo Node would change.\n");
-        }
-        summary.changes.print("Muster would:", &mut out);
-        summary.warnings.print("It would warn:", &mut out);
+    if summary.changes.0.is_empty() {
+        out.push_str("\nNo Node would change.\n");
     }
+    summary.changes.print("Muster would:", &mut out);
+    summary.warnings.print("It would warn:", &mut out);
     undecided.print("It could not finish with:", &mut out);
     // A closed pipe is the reader's choice.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), out.as_bytes());

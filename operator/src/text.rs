@@ -14,9 +14,16 @@ pub fn capped(text: &str) -> String {
 }
 
 /// An error with its causes, which is where transport errors say what happened.
-pub fn error_chain(error: &dyn std::error::Error) -> String {
+pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+    for cause in std::iter::successors(Some(error), |cause| cause.source()) {
+        // kube would print the whole Status, twice.
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            return capped(&format!(
+                "the API server answered {}: {}",
+                status.code, status.message
+            ));
+        }
         let cause = cause.to_string();
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");

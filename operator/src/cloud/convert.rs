@@ -137,3 +137,44 @@ fn clusters<'a>(tags: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     ids.dedup();
     ids
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nic(status: &str, ips: &[(&str, bool)]) -> ec2::InstanceNetworkInterface {
+        let ips = ips.iter().map(|&(ip, primary)| {
+            ec2::InstancePrivateIpAddress::builder()
+                .private_ip_address(ip)
+                .primary(primary)
+                .build()
+        });
+        let nic = ec2::InstanceNetworkInterface::builder().status(status.into());
+        nic.set_private_ip_addresses(Some(ips.collect())).build()
+    }
+
+    #[test]
+    fn only_interfaces_in_use_count_and_their_primary_address_is_first() {
+        let found = ec2::Instance::builder()
+            .instance_id("i-1")
+            .network_interfaces(nic("detaching", &[("10.0.2.3", true)]))
+            .network_interfaces(nic(
+                "in-use",
+                &[("10.0.0.6", false), ("bad", false), ("10.0.0.5", true)],
+            ))
+            .build();
+        let [interface] = &instance(&found, None).unwrap().interfaces[..] else {
+            panic!("one interface is in use");
+        };
+        assert_eq!(
+            interface.ipv4,
+            [Ipv4Addr::new(10, 0, 0, 5), Ipv4Addr::new(10, 0, 0, 6)]
+        );
+    }
+
+    #[test]
+    fn an_instance_with_nothing_but_an_id_is_not_taken_for_dead() {
+        let bare = instance(&ec2::Instance::builder().instance_id("i-1").build(), None).unwrap();
+        assert!(!bare.is_going_away());
+    }
+}

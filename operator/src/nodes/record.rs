@@ -55,14 +55,7 @@ impl Record {
             node: Arc::new(node),
             resource_version,
             heartbeat,
-            history: History {
-                first_seen: now,
-                label_changed: now,
-                label_removed: now,
-                addresses_changed: now,
-                readiness_changed: now,
-                heartbeat: now,
-            },
+            history: History::starting_at(now),
             standing: Standing::Unplanned,
             instance: None,
             deletion_held_back: false,
@@ -144,6 +137,12 @@ impl Record {
             Some(_) if problem.is_advice() => None,
             Some((_, at)) => Some(*at + WARNING_REPEAT),
         }
+    }
+
+    pub fn has_warned(&self, problem: &Problem) -> bool {
+        self.warned
+            .iter()
+            .any(|(reason, _)| *reason == problem.reason())
     }
 
     pub fn note_warning(&mut self, problem: &Problem, now: Instant) {

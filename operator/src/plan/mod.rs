@@ -184,6 +184,19 @@ fn absent(
     }
 }
 
+impl History {
+    pub fn starting_at(now: Instant) -> Self {
+        Self {
+            first_seen: now,
+            label_changed: now,
+            label_removed: now,
+            addresses_changed: now,
+            readiness_changed: now,
+            heartbeat: now,
+        }
+    }
+}
+
 impl Plan {
     fn standing(standing: Standing) -> Self {
         Self {

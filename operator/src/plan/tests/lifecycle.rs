@@ -1,0 +1,106 @@
+use InstanceState::{Changing, Running, ShuttingDown, Stopped, Terminated};
+use Readiness::{NotReady, Ready, Unknown};
+
+use super::*;
+
+#[test]
+fn the_instances_state_decides_what_becomes_of_a_silent_node() {
+    for (state, expected) in [
+        (Running, None),
+        (Changing, None),
+        (ShuttingDown, None),
+        (Stopped, Some(Write::AddShutdownTaint)),
+        (Terminated, Some(Write::Delete(Death::Terminated))),
+    ] {
+        let mut case = Case::at_rest(Unknown);
+        case.hears_state(state);
+        assert_eq!(case.plan().write, expected, "{state:?}");
+    }
+}
+
+#[test]
+fn the_shutdown_taint_stays_until_the_node_is_ready() {
+    let mut case = Case::at_rest(Unknown);
+    case.hears_state(Stopped);
+    assert_eq!(case.settle(), ["shutdown_taint"]);
+    case.hears_state(Running);
+    assert!(case.settle().is_empty());
+    case.node.readiness = Ready;
+    assert_eq!(case.plan().write, Some(Write::LiftShutdownTaint));
+}
+
+#[test]
+fn an_answer_from_before_the_node_went_silent_is_not_acted_on() {
+    let mut case = Case::at_rest(Unknown);
+    case.hears_state(Stopped);
+    case.now += SECOND;
+    case.history.readiness_changed = case.now;
+    assert_eq!(case.plan().write, None);
+    assert_eq!(case.want(), Some(Want::at(Priority::Lifecycle, case.now)));
+}
+
+#[test]
+fn a_kubelet_that_still_posts_keeps_its_node_though_the_instance_is_terminated() {
+    let mut case = Case::at_rest(NotReady);
+    case.now += GRACE * 10;
+    case.hears_state(Terminated);
+    case.history.heartbeat = case.now - GRACE;
+    assert_eq!(case.plan().write, None);
+    case.now = case.plan().replan_at.unwrap();
+    assert_eq!(case.plan().write, Some(Write::Delete(Death::Terminated)));
+}
+
+#[test]
+fn deleting_for_absence_needs_every_one_of_its_conditions() {
+    let dead = || {
+        let mut case = Case::at_rest(Unknown);
+        case.now += GRACE;
+        case.hears_nothing(3);
+        case
+    };
+    assert_eq!(dead().plan().write, Some(Write::Delete(Death::Absent)));
+    let doubts: [fn(&mut Case); 8] = [
+        |case| case.node.readiness = NotReady,
+        |case| case.node.readiness = Ready,
+        |case| case.hears_nothing(2),
+        |case| case.hears_nothing(0),
+        |case| case.history.readiness_changed += SECOND,
+        |case| case.answer.as_mut().unwrap().requested_at -= SECOND,
+        |case| case.node.provider_id.clear(),
+        |case| case.policy.controllers.lifecycle = false,
+    ];
+    for (index, doubt) in doubts.into_iter().enumerate() {
+        let mut case = dead();
+        doubt(&mut case);
+        assert!(!case.settle().contains(&"delete"), "{index}");
+        assert_eq!(case.plan().deletion_held_back, index == 3);
+    }
+}
+
+#[test]
+fn a_node_that_is_not_ready_is_rechecked_with_backoff() {
+    for (readiness, expected) in [
+        (NotReady, &[30, 60, 120, 240, 480][..]),
+        (Unknown, &[5, 10, 20, 40, 80, 140, 200]),
+    ] {
+        let mut case = Case::at_rest(readiness);
+        for seconds in expected {
+            case.now = case.want().unwrap().due;
+            assert_eq!((case.now - case.start).as_secs(), *seconds);
+            case.hears_state(Running);
+        }
+    }
+}
+
+#[test]
+fn the_lifecycle_controller_alone_deletes_and_initialises_nothing() {
+    let mut case = Case::with_report();
+    case.policy = Settings::from_args(&["--controllers=cloud-node-lifecycle"])
+        .unwrap()
+        .policy;
+    case.node.readiness = Unknown;
+    case.hears_state(Running);
+    assert!(case.settle().is_empty());
+    case.hears_state(Terminated);
+    assert_eq!(case.settle(), ["delete"]);
+}

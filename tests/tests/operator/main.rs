@@ -1,0 +1,13 @@
+//! The real `muster-operator` against a real API server and the simulated cloud.
+
+mod cloud_faults;
+mod dry_run;
+mod groups;
+mod high_availability;
+mod initialization;
+mod lifecycle;
+mod moto;
+mod neighbours;
+mod parity;
+mod support;
+mod traces;
