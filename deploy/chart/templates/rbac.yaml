@@ -24,7 +24,7 @@ rules:
 {{- else }}
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list]
 {{- end }}
 ---
 {{ include "muster.binding" (list . "ClusterRole" "") }}

@@ -19,7 +19,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list]
 ---
 # Source: muster/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

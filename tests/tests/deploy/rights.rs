@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{ListParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use muster_crds::names::{ANNOTATION_VERIFIED_AT, LABEL_ZONE_ID, TAINT_SHUTDOWN};
 use muster_crds::node_group::{NodeGroup, NodeGroupSpec};
 use muster_testbed::cloud::{Action, Group, State};
 use muster_testbed::{Boot, HollowNode, Ready, Signal, TestBed, eventually, has_taint};
+use serde_json::json;
 
 use crate::alerts;
 use crate::installed::Installed;
@@ -64,6 +65,30 @@ async fn initialize_and_verify(bed: &TestBed) {
     let events = Api::<Event>::all(bed.plane.client());
     eventually("there is an Event", async || {
         !events.list(&about_it).await.unwrap().items.is_empty()
+    })
+    .await;
+}
+
+/// The operator fetches a Node only when its write has lost a race, so this races until it has.
+async fn overtake_a_write(installed: &Installed) {
+    let bed = &installed.bed;
+    let taint = json!({"key": "example.com/first", "effect": "NoSchedule"});
+    let shift = json!([{"op": "add", "path": "/spec/taints/0", "value": taint}]);
+    let shift = Patch::<()>::Json(serde_json::from_value(shift).unwrap());
+    eventually("a write is overtaken", async || {
+        let node = bed
+            .fleet
+            .boot(1, &Boot::with_report())
+            .await
+            .unwrap()
+            .remove(0);
+        let nodes = bed.plane.nodes();
+        nodes
+            .patch(&node.name, &PatchParams::default(), &shift)
+            .await
+            .unwrap();
+        eventually("it is initialised", async || node.is_initialized().await).await;
+        installed.used().contains("get nodes")
     })
     .await;
 }
@@ -162,6 +187,7 @@ async fn the_operator_does_all_its_work_with_exactly_the_shipped_rights() {
             stop_and_terminate(bed),
             follow_groups(bed)
         );
+        overtake_a_write(&installed).await;
     };
     // Names the missing right at once, where the work would only time out.
     let forbidden = async {

@@ -79,7 +79,8 @@ async fn each_straggler_is_named_with_its_cause_and_the_wait_ends_when_they_are_
     plugin.run(&["validate"]).expect(
         1,
         &[
-            "8 of 9 launched",
+            "launched 8 of 9",
+            "the network plugin is not ready",
             &silent.id,
             "10.9.9.9",
             "10.9.9.8",

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
-use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason};
+use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason, Straggler};
 use muster_crds::{InstanceId, ProviderId, names};
 
 use crate::text::printable;
@@ -72,7 +72,6 @@ pub struct NodeRecord {
     /// Its providerID is not an EC2 instance's, so the operator leaves it alone.
     pub foreign: bool,
     pub uninitialized: bool,
-    pub shut_down: bool,
     pub ready: bool,
     /// When the Ready condition took its present value, and what it says.
     pub ready_changed_at: Option<Timestamp>,
@@ -117,13 +116,14 @@ impl NodeRecord {
             foreign: provider_id.is_some() && instance.is_none(),
             instance,
             uninitialized: tainted(names::TAINT_UNINITIALIZED),
-            shut_down: tainted(names::TAINT_SHUTDOWN),
             ready,
             ready_changed_at: condition.and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
-            not_ready_because: condition
-                .filter(|_| !ready)
-                .and_then(|c| c.message.as_deref().or(c.reason.as_deref()))
-                .map(printable),
+            not_ready_because: match condition {
+                _ if ready => None,
+                _ if tainted(names::TAINT_SHUTDOWN) => Some("Its instance is stopped.".into()),
+                Some(condition) => condition.message.as_deref().map(printable),
+                None => None,
+            },
             launched_at: time(names::ANNOTATION_LAUNCHED_AT),
             registered_at: node.creation_timestamp().map(|time| time.0),
             initialized_at: time(names::ANNOTATION_INITIALIZED_AT),
@@ -132,6 +132,13 @@ impl NodeRecord {
             mismatch: annotation(names::ANNOTATION_MISMATCH).map(Mismatch::parse),
         }
     }
+}
+
+/// The operator's message, unless the Node says better why it is not Ready.
+pub fn advice(straggler: &Straggler, node: Option<&NodeRecord>) -> String {
+    let not_ready = node.filter(|_| straggler.reason == Reason::NotReady);
+    let because = not_ready.and_then(|node| node.not_ready_because.as_ref());
+    because.unwrap_or(&straggler.message).clone()
 }
 
 impl Mismatch {

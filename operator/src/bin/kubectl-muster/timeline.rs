@@ -6,7 +6,7 @@ use muster_crds::{InstanceId, ProviderId};
 use serde::Serialize;
 
 use crate::cluster::Cluster;
-use crate::records::NodeRecord;
+use crate::records::{NodeRecord, advice};
 
 pub struct Subject<'a> {
     pub node: Option<&'a NodeRecord>,
@@ -125,7 +125,7 @@ impl<'a> Subject<'a> {
             return hold(&mismatch.cause, &mismatch.message);
         }
         if let Some(straggler) = self.current_straggler() {
-            return hold(&straggler.reason, &straggler.message);
+            return hold(&straggler.reason, &advice(straggler, self.node));
         }
         let Some(node) = self.node else {
             return hold(&Reason::NotRegistered, "Its Node has just been deleted.");
@@ -137,7 +137,6 @@ impl<'a> Subject<'a> {
         }
         match &node.not_ready_because {
             _ if node.ready => None,
-            _ if node.shut_down => hold(&Reason::NotReady, "Its instance is stopped."),
             Some(message) => hold(&Reason::NotReady, message),
             None => hold(&Reason::NotReady, "Its kubelet has not said why."),
         }

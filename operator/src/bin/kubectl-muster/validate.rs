@@ -117,7 +117,8 @@ fn render(verdict: &Verdict, now: Timestamp) -> String {
     let mut examples = verdict
         .problems
         .iter()
-        .flat_map(|problem| &problem.examples);
+        .flat_map(|problem| &problem.examples)
+        .filter(|example| example.pod.is_none());
     let named = examples.find_map(|e| e.instance_id.as_ref().or(e.node.as_ref()));
     if let Some(name) = named {
         text += &format!("\nFor one node's story: kubectl muster explain {name}");

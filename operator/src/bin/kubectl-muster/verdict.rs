@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::cluster::{Cluster, State};
 use crate::doubts::{doubts, unreadable};
 use crate::problem::{Example, Problem};
-use crate::records::NodeRecord;
+use crate::records::{NodeRecord, advice};
 use crate::text::counted;
 
 /// The causes that hold an instance, in the order of its stages, and what each means.
@@ -85,19 +85,13 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
 }
 
 fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Problem> {
-    let groups = || cluster.groups.items.values();
     let with_reason = |reason: &str, message: &str| {
-        let examples = groups().filter_map(|group| {
+        let examples = cluster.groups.items.values().filter_map(|group| {
             let condition = group.converged().filter(|c| c.reason == reason)?;
             Some(Example::group(&group.name, Some(condition.message.clone())))
         });
         Problem::of(reason, message, examples.collect())
     };
-    let short = groups().filter_map(|group| {
-        let status = group.status.as_ref().filter(|s| s.launched < s.desired)?;
-        let message = format!("{} of {} launched.", status.launched, status.desired);
-        Some(Example::group(&group.name, Some(message)))
-    });
     let problems = [
         with_reason(
             "GroupNotFound",
@@ -107,12 +101,8 @@ fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Problem> {
             "InvalidHook",
             "The operator cannot use the NodeGroup's spec.lifecycleHook. Correct or remove it.",
         ),
-        Problem::of(
-            "BelowDesired",
-            "Auto Scaling has not launched enough instances. If this lasts, see `aws autoscaling \
-             describe-scaling-activities`.",
-            short.collect(),
-        ),
+        // Only the operator can tell: desired capacity may be in weights, which a status lacks.
+        with_reason("BelowDesired", "The group has too few instances."),
     ];
     problems.into_iter().flatten()
 }
@@ -124,6 +114,10 @@ fn node_problems(cluster: &Cluster) -> Vec<Problem> {
     for (group, straggler) in cluster.stragglers() {
         named.extend(straggler.node.as_deref());
         if instances.insert(&straggler.instance_id) {
+            let node = straggler
+                .node
+                .as_ref()
+                .and_then(|name| cluster.nodes.items.get(name));
             examples
                 .entry(straggler.reason.to_string())
                 .or_default()
@@ -131,7 +125,7 @@ fn node_problems(cluster: &Cluster) -> Vec<Problem> {
                     instance_id: Some(straggler.instance_id.clone()),
                     node: straggler.node.clone(),
                     started_at: straggler.launched_at.as_ref().map(|time| time.0),
-                    ..Example::group(&group.name, Some(straggler.message.clone()))
+                    ..Example::group(&group.name, Some(advice(straggler, node)))
                 });
         }
     }

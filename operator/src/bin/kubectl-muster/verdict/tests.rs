@@ -167,3 +167,8 @@ fn every_reason_of_the_crd_is_a_cause() {
         );
     }
 }
+
+#[test]
+fn a_weighted_group_may_have_fewer_instances_than_its_desired_capacity() {
+    assert!(headings(|c| status(c).desired = 8).is_empty());
+}
