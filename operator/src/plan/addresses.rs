@@ -54,13 +54,19 @@ pub fn addresses(
         }
     }
     // Never trade the address that the kubelet found for none.
-    if !chosen.iter().any(|entry| entry.type_ == INTERNAL_IP) {
-        chosen.clone_from(&node.addresses);
-    }
-    Ok(Addresses {
-        list: chosen,
-        advice,
-    })
+    let list = if chosen.iter().any(|entry| entry.type_ == INTERNAL_IP) {
+        grouped_by_type(&chosen)
+    } else {
+        node.addresses.clone()
+    };
+    Ok(Addresses { list, advice })
+}
+
+/// Upstream's patch merges by type, so its Nodes list each type together, where it first appears.
+fn grouped_by_type(list: &[NodeAddress]) -> Vec<NodeAddress> {
+    let mut grouped = list.to_vec();
+    grouped.sort_by_key(|entry| list.iter().position(|first| first.type_ == entry.type_));
+    grouped
 }
 
 /// The kubelet's `--node-ip`: none, one, or one of each family.

@@ -90,12 +90,11 @@ fn interfaces_sort_by_card_then_device_and_unattached_ones_last() {
 
 #[test]
 fn families_give_blocks_in_their_order_with_one_ipv6_address_an_interface() {
-    let (v4, v6) = (
-        "I 10.0.0.5, I 10.0.1.9, ID p, H p",
-        "I 2001:db8::a, I 2001:db8::b",
-    );
-    check(&[V4, V6], &dual_stack(), None, Ok(&format!("{v4}, {v6}")));
-    check(&[V6, V4], &dual_stack(), None, Ok(&format!("{v6}, {v4}")));
+    let (v4, v6) = ("I 10.0.0.5, I 10.0.1.9", "I 2001:db8::a, I 2001:db8::b");
+    for (families, ips) in [([V4, V6], [v4, v6]), ([V6, V4], [v6, v4])] {
+        let expected = format!("{}, ID p, H p", ips.join(", "));
+        check(&families, &dual_stack(), None, Ok(&expected));
+    }
     check(
         &[V6],
         &with(&[(0, 0, "10.0.0.5 2001:db8::a")]),

@@ -24,7 +24,7 @@ fn a_report_takes_one_write_and_no_lookup_with_or_without_a_zone_id() {
 
 #[test]
 fn an_incomplete_or_inconsistent_report_waits_for_ec2() {
-    let flaws: [fn(&mut Case); 9] = [
+    let flaws: [Edit; 9] = [
         |case| drop(case.node.labels.remove(LABEL_INSTANCE_TYPE)),
         |case| case.set_label(LABEL_INSTANCE_TYPE, ""),
         |case| case.set_label(LABEL_ZONE, "us-east-1b"),
@@ -133,7 +133,7 @@ fn foreign_nodes_get_no_write_no_lookup_and_no_warning() {
 
 #[test]
 fn a_node_that_cannot_be_initialised_keeps_its_taint_and_is_told_why() {
-    let troubles: [(&str, fn(&mut Case)); 6] = [
+    let troubles: [(&str, Edit); 6] = [
         ("InvalidProviderID", |case| {
             case.node.provider_id = "aws://i-1".into()
         }),

@@ -59,7 +59,7 @@ fn deleting_for_absence_needs_every_one_of_its_conditions() {
         case
     };
     assert_eq!(dead().plan().write, Some(Write::Delete(Death::Absent)));
-    let doubts: [fn(&mut Case); 8] = [
+    let doubts: [Edit; 8] = [
         |case| case.node.readiness = NotReady,
         |case| case.node.readiness = Ready,
         |case| case.hears_nothing(2),

@@ -12,6 +12,8 @@ use crate::cloud::facts::{Interface, Witnessed};
 use crate::config::Settings;
 use crate::nodes::node::Taint;
 
+type Edit = fn(&mut Case);
+
 const SECOND: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(300);
 const PRIVATE_NAME: &str = "ip-10-0-0-5.ec2.internal";

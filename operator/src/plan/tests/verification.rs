@@ -94,7 +94,7 @@ fn tags_need_the_instances_name_and_the_clusters_tag() {
 
 #[test]
 fn a_mismatch_is_marked_and_granted_nothing_and_the_mark_goes_with_it() {
-    let mismatches: [(&str, fn(&mut Case)); 3] = [
+    let mismatches: [(&str, Edit); 3] = [
         ("WrongNodeIP", |case| case.set_node_ip("10.9.9.9")),
         ("InstanceTerminated", |case| {
             case.hears_state(InstanceState::Terminated)
