@@ -219,6 +219,8 @@ fn classify(code: StatusCode, headers: &http::HeaderMap, body: &[u8]) -> ApiErro
         404 => ApiError::NotFound,
         409 => ApiError::Outdated(message),
         422 if !has_causes => ApiError::Outdated(message),
+        // The server is well. Taken for an outage, this would be retried hot and raise no Warning.
+        500 if message.contains("failed calling webhook") => ApiError::Refused(message),
         401 | 408 | 429 | 500.. => {
             let seconds = headers
                 .get(header::RETRY_AFTER)
@@ -258,6 +260,7 @@ mod tests {
         let invalid = r#"{"details":{"causes":[{"field":"spec.providerID"}]}}"#;
         assert!(matches!(error(422, invalid), ApiError::Refused(_)));
         assert!(matches!(error(403, "{}"), ApiError::Refused(_)));
+        assert!(matches!(error(500, "{}"), ApiError::Unavailable { .. }));
     }
 
     #[test]

@@ -36,7 +36,8 @@ pub struct Hooks {
     /// Oldest first.
     due: VecDeque<(Action, NodeName)>,
     attempts: HashMap<Action, Attempt>,
-    denied_at: Option<Instant>,
+    /// By group, since an IAM policy can allow some and not others.
+    denied_at: HashMap<String, Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +52,8 @@ impl Hooks {
     pub fn replace(&mut self, held: Vec<(Action, NodeName)>, now: Instant) {
         let mut earlier = std::mem::take(&mut self.attempts);
         self.due.clear();
+        self.denied_at
+            .retain(|group, _| held.iter().any(|(action, _)| action.group == *group));
         for (action, node) in held {
             match earlier
                 .remove(&action)
@@ -70,18 +73,23 @@ impl Hooks {
     }
 
     fn has_work(&self) -> bool {
-        !self.due.is_empty()
-            && self
-                .denied_at
-                .is_none_or(|at| at.elapsed() >= PAUSE_WHEN_DENIED)
+        self.due.iter().any(|(action, _)| !self.is_paused(action))
+    }
+
+    fn is_paused(&self, action: &Action) -> bool {
+        let denied_at = self.denied_at.get(&action.group);
+        denied_at.is_some_and(|at| at.elapsed() < PAUSE_WHEN_DENIED)
     }
 
     fn take(&mut self, is_usable: impl Fn(&NodeName) -> bool) -> Option<(Action, NodeName)> {
-        let mut due = std::iter::from_fn(|| self.due.pop_front());
-        let (action, node) =
-            due.find(|(action, node)| !self.attempts.contains_key(action) && is_usable(node))?;
-        self.attempts.insert(action.clone(), Attempt::InFlight);
-        Some((action, node))
+        loop {
+            let (action, node) = self.due.pop_front()?;
+            if !self.is_paused(&action) && !self.attempts.contains_key(&action) && is_usable(&node)
+            {
+                self.attempts.insert(action.clone(), Attempt::InFlight);
+                return Some((action, node));
+            }
+        }
     }
 }
 
@@ -127,7 +135,7 @@ async fn call(Groups { context, hooks, .. }: &Groups) {
         let attempt = match result {
             Ok(()) => {
                 context.metrics.hooks_completed.inc();
-                hooks.denied_at = None;
+                hooks.denied_at.remove(&action.group);
                 Attempt::Completed(now)
             }
             // No action is pending: an earlier leader or the hook's timeout was first.
@@ -141,12 +149,40 @@ async fn call(Groups { context, hooks, .. }: &Groups) {
             Err(error) => {
                 if error.kind != ErrorKind::Denied {
                     warn_capped!(%error, instance = %action.instance, "cannot complete a lifecycle hook; retrying");
-                } else if hooks.denied_at.replace(now).is_none() {
-                    tracing::warn!(%error, "lifecycle hooks wait until autoscaling:CompleteLifecycleAction is granted");
+                } else if hooks.denied_at.insert(action.group.clone(), now).is_none() {
+                    warn_capped!(%error, group = action.group, "lifecycle hooks wait until autoscaling:CompleteLifecycleAction is granted");
                 }
                 Attempt::Failed(now)
             }
         };
         hooks.attempts.insert(action, attempt);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn held(group: &str, instance: &str) -> (Action, NodeName) {
+        let action = Action {
+            group: group.into(),
+            hook: "ready".into(),
+            instance: InstanceId::parse(instance).unwrap(),
+        };
+        (action, instance.into())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_denied_group_rests_and_holds_up_no_other() {
+        let mut hooks = Hooks::default();
+        hooks.denied_at.insert("denied".into(), Instant::now());
+        let all = vec![held("denied", "i-1"), held("allowed", "i-2")];
+        hooks.replace(all.clone(), Instant::now());
+        assert!(hooks.has_work());
+        assert_eq!(hooks.take(|_| true), Some(held("allowed", "i-2")));
+        hooks.replace(all, Instant::now());
+        assert!(!hooks.has_work());
+        tokio::time::advance(PAUSE_WHEN_DENIED).await;
+        assert_eq!(hooks.take(|_| true), Some(held("denied", "i-1")));
     }
 }

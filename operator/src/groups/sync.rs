@@ -89,6 +89,11 @@ impl Synchronizer<'_> {
         let Some((snapshot, cluster_id)) = snapshot.zip(self.context.cluster_id()) else {
             return;
         };
+        // A group whose Nodes the selector hides would never converge, and so fail `validate`.
+        let selector = &self.context.settings.flags.node_selector;
+        if selector.as_ref().is_some_and(|text| !text.is_empty()) {
+            return;
+        }
         let changes = discovery::plan(&objects, snapshot.groups.values(), cluster_id);
         for object in changes.create {
             let call = Call::new(

@@ -7,8 +7,8 @@ use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
 use tokio::time::Instant;
 
 use super::Lane;
-use super::node::{Node, Revision};
-use crate::cloud::facts::Instance;
+use super::node::{Node, Readiness, Revision};
+use crate::cloud::facts::{Instance, InstanceState};
 use crate::observe::Timeline;
 use crate::plan::{History, Problem, Standing};
 use crate::retry::Backoff;
@@ -82,6 +82,9 @@ impl Record {
         if self.heartbeat != heartbeat {
             self.heartbeat = heartbeat;
             self.history.heartbeat = now;
+            let state = self.instance.as_ref().map(|instance| instance.state);
+            self.history.outlived_instance |=
+                state == Some(InstanceState::Terminated) && node.readiness != Readiness::Unknown;
         }
         let (old, history) = (&*self.node, &mut self.history);
         if *old == node {
@@ -118,8 +121,10 @@ impl Record {
         }
     }
 
+    /// Retries of refused writes must not keep all other work waiting.
     pub fn lane(&self) -> Lane {
-        if self.node.is_uninitialized() {
+        let is_refused = (self.failing.as_ref()).is_some_and(|failing| failing.refusal.is_some());
+        if self.node.is_uninitialized() && !is_refused {
             Lane::Initialization
         } else {
             Lane::Maintenance
@@ -192,5 +197,21 @@ mod tests {
         );
         assert!(record.update(revision(11, "now", "True"), later));
         assert_eq!(record.history.readiness_changed, later);
+    }
+
+    #[test]
+    fn only_a_kubelets_post_after_the_instances_end_shows_a_takeover() {
+        let now = Instant::now();
+        let mut record = Record::new(revision(1, "a", "True"), now);
+        record.update(revision(2, "b", "True"), now);
+        record.instance = Some(Arc::new(Instance {
+            state: InstanceState::Terminated,
+            ..crate::plan::tests::instance("i-1")
+        }));
+        record.update(revision(3, "c", "Unknown"), now);
+        assert!(!record.history.outlived_instance);
+        record.update(revision(4, "d", "True"), now);
+        record.update(revision(5, "d", "Unknown"), now);
+        assert!(record.history.outlived_instance);
     }
 }

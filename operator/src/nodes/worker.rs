@@ -36,7 +36,7 @@ pub async fn run(context: Arc<Context>, lane: Lane, stop: CancellationToken) {
     while let Some(name) = stop.run_until_cancelled(queue.pop(lane)).await {
         let rest = AssertUnwindSafe(settle(&context, &name, lane)).catch_unwind().await.unwrap_or_else(|_| {
             warn_capped!(node = %name, "a bug made a worker fail on this Node; the others go on");
-            back_off(&context, &name, None);
+            back_off(&context, &name, None, Duration::ZERO);
             None
         });
         queue.done(name);
@@ -93,6 +93,7 @@ async fn settle(context: &Context, name: &NodeName, lane: Lane) -> Option<Durati
         context,
         name,
         Some("its writes keep being undone or overtaken".to_owned()),
+        Duration::ZERO,
     );
     None
 }
@@ -216,11 +217,16 @@ fn failed(context: &Context, Step { node, write, .. }: &Step, error: ApiError) -
         .note_node_write(Some((&node.name, error.to_string())));
     match error {
         ApiError::Unavailable { retry_after, .. } => {
-            back_off(context, &node.name, None);
+            back_off(context, &node.name, None, retry_after.unwrap_or_default());
             Some(retry_after.unwrap_or(REST_WHEN_UNAVAILABLE))
         }
         refusal => {
-            back_off(context, &node.name, Some(refusal.to_string()));
+            back_off(
+                context,
+                &node.name,
+                Some(refusal.to_string()),
+                Duration::ZERO,
+            );
             // To raise the Warning now, rather than at the next attempt.
             context.fleet.wake([node.name.clone()]);
             None
@@ -228,7 +234,7 @@ fn failed(context: &Context, Step { node, write, .. }: &Step, error: ApiError) -
     }
 }
 
-fn back_off(context: &Context, name: &str, refusal: Option<String>) {
+fn back_off(context: &Context, name: &str, refusal: Option<String>, at_least: Duration) {
     let now = Instant::now();
     context.fleet.with(name, |record| {
         let same_kind = record
@@ -244,7 +250,7 @@ fn back_off(context: &Context, name: &str, refusal: Option<String>) {
             || Backoff::new(FIRST_RETRY, longest),
             |failing| failing.backoff,
         );
-        let retry_at = now + backoff.next_delay();
+        let retry_at = now + backoff.next_delay().max(at_least);
         record.failing = Some(Box::new(Failing {
             retry_at,
             backoff,

@@ -13,6 +13,8 @@ const RECHECK_WHILE_SILENT: (u32, u32) = (1, 12);
 /// The same while a kubelet reports NotReady, as each does while it boots. Its instance is almost
 /// surely running, and if it dies the Node turns Unknown.
 const RECHECK_WHILE_POSTING: (u32, u32) = (6, 60);
+/// Twice the time between a live kubelet's status posts.
+const SILENCE_BEFORE_DELETION: Duration = Duration::from_secs(10 * 60);
 
 /// Adds lifecycle's part to a plan. Initialisation keeps its place; any other write yields.
 pub fn extend(situation: &Situation<'_>, plan: &mut Plan, want: &mut Option<Want>) {
@@ -41,12 +43,7 @@ pub fn extend(situation: &Situation<'_>, plan: &mut Plan, want: &mut Option<Want
 }
 
 fn verdict(situation: &Situation<'_>, answer: &Answer, plan: &mut Plan) -> Option<Write> {
-    let Situation {
-        node,
-        policy,
-        history,
-        ..
-    } = *situation;
+    let Situation { node, history, .. } = *situation;
     if let Some(absence) = answer.absence {
         return verdict_on_absence(situation, answer, absence, plan);
     }
@@ -61,11 +58,12 @@ fn verdict(situation: &Situation<'_>, answer: &Answer, plan: &mut Plan) -> Optio
             Some(Write::AddShutdownTaint)
         }
         InstanceState::Terminated => {
-            // NotReady may come from a new instance that is booting under this Node's name. The
-            // node controller turns a silent Node Unknown within a minute; failing that, two
-            // grace periods outlast the five minutes between a live kubelet's status posts.
-            let silent_from = history.heartbeat + policy.deletion_grace * 2;
-            if node.readiness == Readiness::NotReady && situation.now < silent_from {
+            // NotReady may come from a new instance that is booting under this Node's name. If it
+            // is the old one's last word, the node controller turns it Unknown within a minute.
+            let may_be_taken_over =
+                node.readiness == Readiness::NotReady || history.outlived_instance;
+            let silent_from = history.heartbeat + SILENCE_BEFORE_DELETION;
+            if may_be_taken_over && situation.now < silent_from {
                 plan.replan_by(silent_from);
                 return None;
             }

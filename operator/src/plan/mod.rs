@@ -33,7 +33,7 @@ const UNKNOWN_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::f
 /// A Node that has waited this long for EC2 gets a Warning. Shorter waits are normal.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// When this process saw things happen to a Node. After a restart all of them are "just now",
+/// When this process saw things happen to a Node. After a restart all the times are "just now",
 /// which only makes decisions more careful.
 #[derive(Clone, Copy, Debug)]
 pub struct History {
@@ -44,6 +44,8 @@ pub struct History {
     pub addresses_changed: Instant,
     pub readiness_changed: Instant,
     pub heartbeat: Instant,
+    /// A kubelet has posted since EC2 called the instance terminated, so another machine runs it.
+    pub outlived_instance: bool,
 }
 
 pub struct Situation<'a> {
@@ -193,6 +195,7 @@ impl History {
             addresses_changed: now,
             readiness_changed: now,
             heartbeat: now,
+            outlived_instance: false,
         }
     }
 }

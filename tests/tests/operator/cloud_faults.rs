@@ -77,6 +77,7 @@ async fn in_a_zone_outage_the_other_zones_are_asked_by_id() {
 
     bed.cloud
         .update(&late.instance_id, |instance| instance.visible_at = None);
+    verified(&operator, 20).await;
     bed.cloud.configure(|settings| settings.zone_outage = None);
     verified(&operator, 30).await;
     assert_eq!(watch.deleted(), [""; 0]);

@@ -161,6 +161,24 @@ async fn groups_are_discovered_followed_and_dropped_and_a_users_are_kept() {
 }
 
 #[tokio::test]
+async fn with_a_node_selector_only_written_groups_are_followed() {
+    let bed = TestBed::start().await.unwrap();
+    bed.plane.apply_crds().unwrap();
+    for name in ["ours", "hidden"] {
+        bed.cloud.put_group(Group::new(name, 0));
+    }
+    create(&bed, "mine", "ours", None).await;
+    let operator = alone(&bed).arg("--node-selector=pool=ours");
+    let _operator = operator.start().await.unwrap();
+    status(&bed, "mine", "Converged").await;
+    muster_testbed::throughout(A_WHILE, "nothing is discovered", async || {
+        let objects = api(&bed).list(&Default::default()).await.unwrap();
+        objects.items.len() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn every_hook_is_completed_only_after_ready_under_throttling_and_a_change_of_leader() {
     let bed = TestBed::start().await.unwrap();
     bed.plane.apply_crds().unwrap();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use muster_crds::names::*;
 use muster_testbed::{Boot, Process, Ready, TestBed, eventually, has_taint, programs};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -88,8 +89,7 @@ async fn a_taint_that_moved_fails_the_guard_and_the_node_is_planned_again() {
         ("InternalDNS", name),
         ("Hostname", name),
     ];
-    let listed =
-        listed.map(|(kind, address)| serde_json::json!({"type": kind, "address": address}));
+    let listed = listed.map(|(kind, address)| json!({"type": kind, "address": address}));
     object.status.as_mut().unwrap().addresses = serde_json::from_value(listed.into()).unwrap();
     let node = bed.fleet.register(&instance, &object).await.unwrap();
     let proxy = bed.plane.proxy().unwrap();
@@ -122,6 +122,43 @@ async fn a_taint_that_moved_fails_the_guard_and_the_node_is_planned_again() {
         [422, 200]
     );
     assert!(has_taint(&node.get().await.unwrap(), NOT_READY));
+}
+
+#[tokio::test]
+async fn a_dead_admission_webhook_is_named_on_the_nodes_that_it_holds() {
+    let bed = TestBed::start().await.unwrap();
+    let webhook = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "dead"},
+        "webhooks": [{
+            "name": "dead.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": "https://127.0.0.1:9"},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}],
+        }],
+    });
+    let file = bed.plane.pki_folder().join("webhook.json");
+    std::fs::write(&file, webhook.to_string()).unwrap();
+    bed.plane.apply(&file).unwrap();
+    let node = bed
+        .fleet
+        .boot(1, &Boot::with_report())
+        .await
+        .unwrap()
+        .remove(0);
+    eventually("the webhook is in force", async || {
+        let annotate = ["annotate", "node", &node.name, "a=b", "--dry-run=server"];
+        bed.plane.kubectl(&annotate).is_err()
+    })
+    .await;
+    let _operator = alone(&bed).start().await.unwrap();
+    let message = event(&bed, &node, "WriteRefused").await;
+    assert!(message.contains("dead.example.com"), "{message}");
+    let delete = ["delete", "validatingwebhookconfiguration", "dead"];
+    bed.plane.kubectl(&delete).unwrap();
+    initialized(&node).await;
 }
 
 #[tokio::test]

@@ -20,6 +20,8 @@ const STARVING: Duration = Duration::from_secs(30);
 const STARVING_SHARE: usize = BATCH_SIZE / 10;
 /// How far down a schedule to look for passengers, so that a batch is cheap in any fleet.
 const PASSENGER_SEARCH: usize = 1000;
+/// How often a waiting Node's unknown id may cost a call by id, which it fails as a whole.
+const UNKNOWN_BY_ID_AGAIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub struct Batch {
@@ -61,6 +63,14 @@ impl Entry {
             .as_ref()
             .is_some_and(|answer| answer.absence.is_some())
     }
+
+    fn is_worth_naming(&self, now: Instant) -> bool {
+        let holds_a_taint =
+            (self.scheduled).is_some_and(|want| want.priority == Priority::Initialization);
+        let is_old = (self.answer.as_ref())
+            .is_some_and(|answer| answer.requested_at + UNKNOWN_BY_ID_AGAIN <= now);
+        !self.is_absent() || (holds_a_taint && is_old)
+    }
 }
 
 impl Inventory {
@@ -77,7 +87,7 @@ impl Inventory {
         let demand = |route: Route| {
             let mut due = self
                 .due(now)
-                .filter(|(.., key)| self.travels_by(key, &route));
+                .filter(|(.., key)| self.travels_by(key, &route, now));
             let (priority, time, _) = due.next()?;
             let full_at = due.nth(route.capacity() - 2).map(|(priority, ..)| priority);
             Some(Demand {
@@ -100,7 +110,7 @@ impl Inventory {
     }
 
     pub fn take_batch(&mut self, route: Route, now: Instant) -> Batch {
-        let on_route = |key: &&Key| self.travels_by(key, &route);
+        let on_route = |key: &&Key| self.travels_by(key, &route, now);
         let starving = Priority::ALL[1..].iter().flat_map(|priority| {
             let schedule = self.schedules[*priority as usize].iter();
             let late = schedule.take_while(|(due, _)| *due + STARVING <= now);
@@ -163,14 +173,13 @@ impl Inventory {
         keys.extend(added);
     }
 
-    fn travels_by(&self, key: &Key, route: &Route) -> bool {
+    fn travels_by(&self, key: &Key, route: &Route, now: Instant) -> bool {
         match (key, route) {
             (Key::Id(_), Route::Ids) | (Key::PrivateDnsName(_), Route::Names) => true,
-            // One unknown id would fail the whole call.
             (Key::Id(_), Route::Zone(zone)) => self
                 .entries
                 .get(key)
-                .is_some_and(|entry| entry.zone == *zone && !entry.is_absent()),
+                .is_some_and(|entry| entry.zone == *zone && entry.is_worth_naming(now)),
             _ => false,
         }
     }

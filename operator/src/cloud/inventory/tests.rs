@@ -189,7 +189,7 @@ fn an_absence_is_witnessed_only_by_a_ready_nodes_instance_in_the_same_answer() {
 }
 
 #[test]
-fn a_call_by_id_keeps_to_one_zone_and_leaves_out_ids_found_unknown() {
+fn a_call_by_id_keeps_to_one_zone_and_leaves_out_ids_just_found_unknown() {
     let (mut inventory, now) = (Inventory::default(), Instant::now());
     let want = Want::at(Priority::Initialization, now);
     want_many(&mut inventory, "i-", 12, want);
@@ -202,7 +202,9 @@ fn a_call_by_id_keeps_to_one_zone_and_leaves_out_ids_found_unknown() {
         ["i-10".into()]
     );
     subscribe(&mut inventory, "i-10", false, Some(want));
-    assert_eq!(inventory.take_batch(zone, now).keys, [key("i-11")]);
+    assert_eq!(inventory.take_batch(zone.clone(), now).keys, [key("i-11")]);
+    let later = now + 15 * SECOND;
+    assert_eq!(inventory.take_batch(zone, later).keys, [key("i-10")]);
 }
 
 #[test]

@@ -41,13 +41,18 @@ fn an_answer_from_before_the_node_went_silent_is_not_acted_on() {
 
 #[test]
 fn a_kubelet_that_still_posts_keeps_its_node_though_the_instance_is_terminated() {
-    let mut case = Case::at_rest(NotReady);
-    case.now += GRACE * 10;
-    case.hears_state(Terminated);
-    case.history.heartbeat = case.now - GRACE;
-    assert_eq!(case.plan().write, None);
-    case.now = case.plan().replan_at.unwrap();
-    assert_eq!(case.plan().write, Some(Write::Delete(Death::Terminated)));
+    for (readiness, outlived_instance) in [(NotReady, false), (Unknown, true)] {
+        let mut case = Case::at_rest(readiness);
+        case.policy.deletion_grace = SECOND;
+        case.history.outlived_instance = outlived_instance;
+        case.now += GRACE * 10;
+        case.hears_state(Terminated);
+        case.history.heartbeat = case.now - 599 * SECOND;
+        assert_eq!(case.plan().write, None);
+        assert_eq!(case.plan().replan_at, Some(case.now + SECOND));
+        case.now += SECOND;
+        assert_eq!(case.plan().write, Some(Write::Delete(Death::Terminated)));
+    }
 }
 
 #[test]
