@@ -1,10 +1,10 @@
 //! The command line.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
@@ -13,13 +13,13 @@ use crate::config::Config;
 use crate::configure::configure;
 use crate::doctor::doctor;
 use crate::facts::{self, Facts};
-use crate::host::Host;
+use crate::host::{self, Host};
 use crate::imds::{Endpoints, Imds};
 use crate::install::install;
 use crate::options::{ImdsOptions, KubeletArgs};
-use crate::pool;
 use crate::run::{Boot, watch_pool};
 use crate::text::print;
+use crate::{cloud_init, pool};
 
 /// Joins an EC2 instance to a Kubernetes cluster from instance metadata (IMDS) alone
 #[derive(Parser)]
@@ -165,10 +165,15 @@ async fn execute(command: Command) -> Result<()> {
             )
             .await
         }
-        Command::CheckConfig { file } => {
-            print(&format!("{} is valid", Config::from_file(&file)?.origin))
-        }
+        Command::CheckConfig { file } => check_config(&file),
     }
+}
+
+fn check_config(file: &Path) -> Result<()> {
+    Config::from_file(file)?;
+    let bytes = host::read_limited(file)?.unwrap_or_default();
+    cloud_init::ensure_scripts_would_run(&bytes).with_context(|| file.display().to_string())?;
+    print(&format!("{} is valid", file.display()))
 }
 
 async fn facts_json(imds: &mut Imds) -> Result<String> {

@@ -40,7 +40,7 @@ impl Config {
         }
         let bytes = imds.optional("user-data").await?.unwrap_or_default();
         let text = userdata::extract(&bytes).context("cannot read userdata")?;
-        text.map(|text| Self::parse(text, "userdata".into()))
+        text.map(|text| Self::parse_extracted(text, &bytes, "userdata"))
             .transpose()
     }
 
@@ -64,7 +64,14 @@ impl Config {
         let bytes = bytes.with_context(|| format!("there is no config file {origin}"))?;
         let text = userdata::extract_from_file(&bytes);
         let text = text.with_context(|| format!("cannot read {origin}"))?;
-        Self::parse(text, origin)
+        Self::parse_extracted(text, &bytes, &origin)
+    }
+
+    /// Lines are counted in `text`, so an error must say when that is only a part of `whole`.
+    fn parse_extracted(text: String, whole: &[u8], name: &str) -> Result<Self> {
+        let is_whole = crate::text::decode(whole).is_ok_and(|whole| whole == text);
+        let prefix = if is_whole { "" } else { "the config inside " };
+        Self::parse(text, format!("{prefix}{name}"))
     }
 
     pub fn parse(text: String, origin: String) -> Result<Self> {

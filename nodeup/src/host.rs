@@ -261,10 +261,20 @@ fn replace(path: &Path, file: &File) -> io::Result<()> {
     folder.sync_all()
 }
 
+/// The one field of a kubelet's config that holds credentials.
+fn without_headers(kubelet_config: &str) -> String {
+    let mut config: serde_json::Value = serde_json::from_str(kubelet_config).unwrap_or_default();
+    if let Some(headers) = config.get_mut("staticPodURLHeader") {
+        *headers = HIDDEN.into();
+    }
+    format!("{config:#}")
+}
+
 fn preview(file: &File) -> String {
     let shown = match str::from_utf8(&file.content) {
         // The user's config may hold a secret of any shape.
         Ok(_) if file.path == paths::CONFIG => HIDDEN.to_owned(),
+        Ok(content) if file.path == paths::KUBELET_CONFIG => without_headers(content),
         Ok(content) => content.to_owned(),
         Err(_) => format!("<{} bytes>", file.content.len()),
     };

@@ -2,6 +2,7 @@
 
 mod capacity;
 mod cli;
+mod cloud_init;
 mod cluster;
 mod config;
 mod configure;

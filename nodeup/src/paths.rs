@@ -19,6 +19,8 @@ pub const UNITS_LOADED: &str = "/run/muster/units-loaded";
 pub const KUBELET_STARTED: &str = "/run/muster/kubelet-started";
 /// The transition for which the hook was last completed.
 pub const HOOK_COMPLETED: &str = "/run/muster/hook-completed";
+/// Present from a return to the pool until the instance has joined again.
+pub const REJOINING: &str = "/run/muster/rejoining";
 pub const LOCK: &str = "/run/muster/lock";
 
 pub const BOOT_UNIT: &str = "/etc/systemd/system/muster-nodeup.service";
@@ -28,6 +30,10 @@ pub const WATCH_UNIT: &str = "/etc/systemd/system/muster-pool-watch.service";
 pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/90-muster.conf";
 pub const NODEADM_DROP_IN: &str = "/etc/systemd/system/nodeadm-run.service.d/90-muster.conf";
+
+// cloud-init's own files.
+pub const CLOUD_INIT_STARTED: &str = "/run/cloud-init/status.json";
+pub const CLOUD_INIT_FINISHED: &str = "/run/cloud-init/result.json";
 
 // The kubelet's own files.
 pub const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";

@@ -56,25 +56,42 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     (timeout(limit, work).await.ok()).with_context(|| format!("it did not end within {limit:?}"))?
 }
 
-/// The command as a person may see it, without the values of flags that look secret.
+/// The command as a person may see it, without the values of flags and variables that look secret.
 pub fn show(words: &[String]) -> String {
-    let is_secret_flag = |word: &str| {
-        let endings = ["token", "key", "secret", "password"];
-        word.starts_with('-') && endings.iter().any(|ending| word.ends_with(ending))
-    };
-    let mut follows_secret_flag = false;
-    let shown = words.iter().map(|word| {
-        let is_value = std::mem::replace(&mut follows_secret_flag, is_secret_flag(word));
-        match word.split_once('=') {
-            _ if is_value => HIDDEN.to_owned(),
-            Some((flag, _)) if is_secret_flag(flag) => format!("{flag}={HIDDEN}"),
-            _ if word.is_empty() || word.contains([' ', '\'', '"']) => {
-                shell_words::quote(word).into_owned()
-            }
-            _ => word.clone(),
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let shown = hide_secrets(&words).into_iter().map(|word| {
+        if word.is_empty() || word.contains([' ', '\'', '"']) {
+            shell_words::quote(&word).into_owned()
+        } else {
+            word
         }
     });
     text::printable(&shown.collect::<Vec<_>>().join(" "))
+}
+
+fn hide_secrets(words: &[&str]) -> Vec<String> {
+    let is_secret = |name: &str| {
+        let endings = ["token", "key", "secret", "password"];
+        (endings.iter()).any(|ending| name.to_ascii_lowercase().ends_with(ending))
+    };
+    let mut follows_secret_flag = false;
+    let shown = words.iter().map(|&word| {
+        let is_secret_flag = word.starts_with('-') && !word.contains('=') && is_secret(word);
+        let is_value = std::mem::replace(&mut follows_secret_flag, is_secret_flag);
+        match word.split_once('=') {
+            _ if is_value => HIDDEN.to_owned(),
+            Some((name, _)) if is_secret(name) && !name.contains(char::is_whitespace) => {
+                format!("{name}={HIDDEN}")
+            }
+            // A script for `sh -c`.
+            _ if word.contains(char::is_whitespace) => {
+                let inner: Vec<&str> = word.split_whitespace().collect();
+                hide_secrets(&inner).join(" ")
+            }
+            _ => word.to_owned(),
+        }
+    });
+    shown.collect()
 }
 
 #[cfg(test)]
@@ -87,6 +104,11 @@ mod tests {
         assert_eq!(
             show(&shell_words::split(line).unwrap()),
             "kubeadm join --token <hidden> --certificate-key=<hidden> 'a abcdef.<hidden>' --v=2"
+        );
+        let line = "env JOIN_TOKEN=t sh -c 'join --certificate-key k --token=t --v=2'";
+        assert_eq!(
+            show(&shell_words::split(line).unwrap()),
+            "env JOIN_TOKEN=<hidden> sh -c 'join --certificate-key <hidden> --token=<hidden> --v=2'"
         );
     }
 }

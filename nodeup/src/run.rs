@@ -17,10 +17,10 @@ use crate::hook::{self, Outcome};
 use crate::host::{self, File, Host};
 use crate::imds::Imds;
 use crate::join::{bootstrap, command};
-use crate::paths;
 use crate::pool::{self, Target, Transition};
 use crate::state::{JoinCommand, State};
 use crate::text::print;
+use crate::{cloud_init, paths};
 
 const KUBELET: &str = "kubelet.service";
 
@@ -167,6 +167,9 @@ impl<'a> Boot<'a> {
             } else if host.dry_run {
                 return print(&format!("complete the hook {name} {way}"));
             }
+            if transition == Transition::IntoPool {
+                cloud_init::until_finished(host).await;
+            }
             match hook::complete(hook, transition, facts, imds_endpoint).await? {
                 Outcome::Overtaken => return Ok(()),
                 Outcome::Completed => info!("completed the hook {name} {way}"),
@@ -189,6 +192,11 @@ pub async fn watch_pool(mut config: Config, host: &Host, imds: &mut Imds) -> Res
         !host.dry_run,
         "watch-pool has no dry run: see `run --dry-run`"
     );
+    // The last watcher failed or was killed, and the target may never turn `Warmed:*` again.
+    if host.exists(paths::REJOINING) {
+        Boot::new(&config, host).run(imds).await?;
+        host.remove(paths::REJOINING)?;
+    }
     while config.reuses_instances() {
         let target = pool::until_warmed(imds).await;
         // A later run may have applied a newer config, which this one must not undo.
@@ -199,9 +207,11 @@ pub async fn watch_pool(mut config: Config, host: &Host, imds: &mut Imds) -> Res
         if config.reuses_instances() {
             info!("{target}; stopping the kubelet");
             let boot = Boot::new(&config, host);
+            host.note(paths::REJOINING, "")?;
             // At once, since the instance is about to be stopped and another run may hold the lock.
             boot.close_gate().await?;
             boot.run(imds).await?;
+            host.remove(paths::REJOINING)?;
         }
     }
     info!("nothing to watch: the config does not set warmPool.reuse");

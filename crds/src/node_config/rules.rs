@@ -187,8 +187,10 @@ impl Problems {
         if !wants_token && (join.token_file.is_some() || join.token_command.is_some()) {
             self.add(section, "run", "write {token} where the token belongs");
         }
-        if words.iter().any(|word| word.starts_with("--node-name"))
-            && !words.iter().any(|word| word.contains("{nodeName}"))
+        // nodeup adds the flag only where kubeadm itself is the program.
+        let arguments = words.get(1..).unwrap_or_default().join(" ");
+        if (arguments.contains("--node-name") || arguments.contains("kubeadm join"))
+            && !arguments.contains("{nodeName}")
         {
             let message = "the kubelet registers under nodeup's name: write --node-name={nodeName}";
             self.add(section, "run", message);

@@ -1,6 +1,6 @@
 //! Joining by the user's command, which must succeed once and then never run again.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use muster_crds::node_config::CommandJoin;
 
 use crate::credentials::ClientCertificate;
@@ -26,6 +26,7 @@ pub async fn join(join: &CommandJoin, report: &Report, state: &State, host: &Hos
         Some(source) => super::read_token(source, host).await?,
         None => String::new(),
     };
+    ensure_stays_text(join, &token)?;
     let is_retry = state.join_command != JoinCommand::NotRun;
     if let Some(reset) = join.reset.as_ref().filter(|_| is_retry) {
         host.execute(&reset.0, &process::show(&reset.0)).await?;
@@ -51,6 +52,18 @@ pub fn record(join_command: JoinCommand, state: &State, host: &Host) -> Result<(
     let mut state = state.clone();
     state.join_command = join_command;
     state.save(host)
+}
+
+/// A word with a space in it is likely a script, in which a shell would act on other characters.
+fn ensure_stays_text(join: &CommandJoin, token: &str) -> Result<()> {
+    let is_script = |word: &String| word.contains("{token}") && word.contains(char::is_whitespace);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._:+/=-".contains(c);
+    ensure!(
+        token.chars().all(is_plain) || !join.run.0.iter().any(is_script),
+        "the token has characters that a shell would act on: pass it as a word of its own, as in \
+         [sh, -c, 'join \"$1\"', sh, '{{token}}']"
+    );
+    Ok(())
 }
 
 fn filled_in(join: &CommandJoin, report: &Report, token: &str) -> Vec<String> {

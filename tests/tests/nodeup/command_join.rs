@@ -107,3 +107,17 @@ async fn the_command_waits_for_the_pool() {
     assert!(run.exited().await.success());
     assert_eq!(history(&node), ["join"]);
 }
+
+#[test]
+fn a_token_that_a_shell_would_act_on_may_be_a_word_but_not_part_of_a_script() {
+    let node = node();
+    let join = |run: &str| format!("join: {{command: {{run: {run}, tokenFile: /token}}}}");
+    node.write("token", "a;b$c");
+    node.set_spec(&[&join("[sh, -c, 'echo {token} >log']")]);
+    let error = node.nodeup(&["run"]).unwrap_err();
+    assert!(error.contains("a word of its own") && !error.contains("a;b"));
+    assert!(!node.has("../log"));
+    node.set_spec(&[&join(r#"[sh, -c, 'echo "$1" >log', sh, '{token}']"#)]);
+    node.run();
+    assert_eq!(node.read("../log"), "a;b$c\n");
+}

@@ -262,3 +262,31 @@ fn installing_into_an_image_asks_imds_nothing_and_repeats_harmlessly() {
     assert!(node.files() == files);
     assert!(node.cloud.imds_requests(&node.id).is_empty());
 }
+
+#[test]
+fn a_dry_run_hides_the_kubelets_credentials() {
+    let header = "kubeletConfig: {staticPodURLHeader: {Authorization: [s3cret]}}";
+    let node = FolderNode::new(&[&token_join_from(&format!(
+        "token: {BOOTSTRAP_TOKEN}, {header}"
+    ))]);
+    let shown = node.nodeup(&["run", "--dry-run"]).unwrap();
+    assert!(shown.contains("staticPodURLHeader") && !shown.contains("s3cret"));
+}
+
+#[test]
+fn a_line_number_says_what_it_is_counted_in() {
+    let node = FolderNode::new(&[]);
+    let part = config(&["jion: {}"]);
+    node.write("../bare", &part);
+    node.write(
+        "../mime",
+        &format!("Content-Type: application/node.muster.dev\n\n{part}"),
+    );
+    for (file, place) in [
+        ("bare", ": bare, line 4"),
+        ("mime", "the config inside mime, line 4"),
+    ] {
+        let error = node.nodeup(&["check-config", file]).unwrap_err();
+        assert!(error.contains(place), "{error}");
+    }
+}

@@ -96,6 +96,41 @@ async fn a_reused_instance_is_stopped_and_gated_each_time() {
 }
 
 #[tokio::test]
+async fn a_watcher_that_died_while_it_held_the_instance_is_finished_by_the_next() {
+    let node = FolderNode::new(&[&token_join(), "warmPool: {reuse: true}"]);
+    node.enter_service();
+    node.run();
+    let watcher = node.spawn(&["watch-pool"]);
+    node.update(|instance| instance.join_group("workers", "Warmed:Running"));
+    eventually("the gate closes", async || !node.has(GATE)).await;
+    drop(watcher);
+    node.take_systemctl();
+    node.enter_service();
+    let _watcher = node.spawn(&["watch-pool"]);
+    eventually("it joins", async || {
+        node.has(GATE) && node.kubelet_was_started()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_instance_is_not_let_into_the_pool_while_its_userdata_runs() {
+    let node = FolderNode::new(&[&token_join(), HOOK]);
+    node.write("run/cloud-init/status.json", "{}");
+    node.enter_pool("Stopped");
+    let _run = node.spawn(&["run"]);
+    for _ in 0..2 {
+        node.after_two_polls().await;
+    }
+    assert!(node.completions().is_empty());
+    node.write("run/cloud-init/result.json", "{}");
+    eventually("the hook is completed", async || {
+        node.completions() == ["Warmed:Pending:Wait"]
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_late_try_for_the_pool_does_not_take_the_operators_turn() {
     let node = FolderNode::new(&[&token_join(), &HOOK.replace('}', ", inService: operator}")]);
     node.update(|instance| instance.join_group("workers", "Warmed:Running"));

@@ -106,6 +106,11 @@ fn settings_that_contradict_each_other_are_refused() {
         ("join: {command: {run: 'x {token}'}}", "tokenFile"),
         ("join: {command: {run: 'x | y'}}", "no shell"),
         ("join: {command: {run: 'x --node-name=y'}}", "{nodeName}"),
+        ("join: {command: {run: 'env kubeadm join x'}}", "{nodeName}"),
+        (
+            "join: {command: {run: [sh, -c, 'kubeadm join x']}}",
+            "{nodeName}",
+        ),
         ("join: {command: {run: []}}", "name a program"),
         (
             "join: {beside: kops}, node: {name: instance-id}",

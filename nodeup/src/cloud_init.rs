@@ -1,0 +1,79 @@
+//! Getting along with cloud-init, which runs the userdata that installs us.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::host::Host;
+use crate::{paths, text};
+
+/// cloud-init may itself be waiting for a kubelet that our gate holds.
+const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How far into userdata cloud-init looks for the `MIME-Version` header.
+const SNIFFED_BYTES: usize = 4096;
+
+/// cloud-init never runs a script again that a stop of the instance cut short.
+pub async fn until_finished(host: &Host) {
+    let is_running =
+        || host.exists(paths::CLOUD_INIT_STARTED) && !host.exists(paths::CLOUD_INIT_FINISHED);
+    if is_running() {
+        info!("waiting for cloud-init to finish the userdata");
+    }
+    let finished = async {
+        while is_running() {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    if timeout(LONGEST_WAIT, finished).await.is_err() {
+        warn!("cloud-init has not finished in {LONGEST_WAIT:?}; going on");
+    }
+}
+
+/// We read MIME that cloud-init does not, and then it would never run the script that installs us.
+pub fn ensure_scripts_would_run(userdata: &[u8]) -> Result<()> {
+    let text = text::decode(userdata)
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    if !text
+        .lines()
+        .any(|line| line.starts_with("content-type: text/x-shellscript"))
+    {
+        return Ok(());
+    }
+    ensure!(
+        userdata.first().is_some_and(u8::is_ascii_alphabetic),
+        "cloud-init would not run its script: remove the byte-order mark or blank space before \
+         the first header, and save it as UTF-8"
+    );
+    ensure!(
+        text.find("mime-version:")
+            .is_some_and(|at| at < SNIFFED_BYTES),
+        "cloud-init would not run its script: begin the file with `MIME-Version: 1.0`"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHIPPED: &str = include_str!("../../deploy/userdata/kubeadm.mime");
+
+    #[test]
+    fn mime_that_cloud_init_would_skip_is_refused_if_it_has_a_script() {
+        let problem = |text: &str| ensure_scripts_would_run(text.as_bytes()).err();
+        assert!(problem(SHIPPED).is_none());
+        assert!(problem(&SHIPPED.replace('\n', "\r\n")).is_none());
+        assert!(problem("\u{feff}apiVersion: muster.dev/v1alpha1").is_none());
+        for (text, advice) in [
+            (format!("\u{feff}{SHIPPED}"), "byte-order mark"),
+            (format!("\n{SHIPPED}"), "blank space"),
+            (SHIPPED.replace("MIME-Version: 1.0\n", ""), "MIME-Version"),
+        ] {
+            assert!(problem(&text).unwrap().to_string().contains(advice));
+        }
+    }
+}
