@@ -205,8 +205,9 @@ mod tests {
         let start = Instant::now();
         let mut buckets = Buckets::new(start);
         buckets.set_tenants(Bucket::Instances, 90.0, start);
-        // Ten calls a second among a hundred win about a tenth of 1,300 tokens.
-        let granted = granted_in_a_minute(&mut buckets, start, 100);
+        // Ten calls a second among a hundred win about a tenth of 1,300 tokens. At exactly 100 ms
+        // each would come at the same point between two tokens.
+        let granted = granted_in_a_minute(&mut buckets, start, 97);
         assert!((90..190).contains(&granted), "{granted}");
     }
 }
