@@ -16,7 +16,7 @@ use super::cluster::{Cluster, label};
 use crate::folder_node::HOOK;
 
 #[tokio::test]
-#[ignore = "needs kubelet and containerd; .ci/run runs it"]
+#[ignore = "needs kubelet, kube-controller-manager and containerd; .ci/run runs it"]
 async fn a_kubelet_given_kubelet_args_is_initialised_and_later_verified() {
     let cluster = Cluster::start(&[]).await;
     let credentials = cluster.ready_made_credentials(cluster.id());
@@ -36,6 +36,11 @@ async fn a_kubelet_given_kubelet_args_is_initialised_and_later_verified() {
         serving_requests() == 1
     })
     .await;
+    // While that request is pending, the kubelet may make no other.
+    let plane = &cluster.bed.plane;
+    let _signer = start_controller_manager(plane).unwrap();
+    let first = plane.kubectl(&["get", "csr", "--output=name"]).unwrap();
+    (plane.kubectl(&["certificate", "approve", first.trim()])).unwrap();
 
     cluster.bed.cloud.set_preset(Preset::Healthy);
     eventually("it is verified", async || {
