@@ -68,7 +68,7 @@ async fn demo(flags: &Flags) -> Result<()> {
     bed.cloud.set_preset(flags.cloud);
     bed.cloud
         .configure(|settings| settings.latency = Duration::from_millis(50));
-    let operator = bed.operator().arg("--leader-elect=false").start().await?;
+    let operator = bed.operator().start().await?;
 
     let (boot, style) = match flags.no_report {
         true => (Boot::stock_kops(), "as under stock kops"),

@@ -97,6 +97,8 @@ async fn a_blackout_is_ridden_out_and_ctrl_c_cleans_up() -> Result<()> {
         let names_it =
             async || String::from_utf8_lossy(&explain.output().unwrap().stdout).contains(reason);
         eventually(&format!("explain says {reason}"), names_it).await;
+        let said = String::from_utf8(explain.output()?.stdout)?;
+        assert!(!said.contains("NoLeader"), "{said}");
     }
 
     end_and_leave_nothing(&demo, &kubeconfig, Signal::INT).await;
