@@ -93,7 +93,8 @@ impl Floor {
     }
 
     async fn patch(&self, path: &str, body: String) -> Result<()> {
-        let request = (self.client.patch(format!("{}/{path}", self.nodes_url)))
+        let url = format!("{}/{path}?fieldValidation=Ignore", self.nodes_url);
+        let request = (self.client.patch(url))
             .header("Content-Type", "application/json-patch+json")
             .header("Accept", "application/vnd.kubernetes.protobuf");
         request

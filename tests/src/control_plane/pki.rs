@@ -29,7 +29,7 @@ impl Authority {
         let mut params = subject("muster-testbed-ca", None, &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             identity: Identity {
                 certificate: params.self_signed(&key)?.pem(),
@@ -52,7 +52,7 @@ impl Authority {
 
     fn sign(&self, mut params: CertificateParams, to: ExtendedKeyUsagePurpose) -> Result<Identity> {
         params.extended_key_usages.push(to);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Identity {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
@@ -138,4 +138,10 @@ impl Kubeconfig {
 
 pub(super) fn server_url(port: u16) -> String {
     format!("https://127.0.0.1:{port}")
+}
+
+/// The API server checks the client's certificate at each request. With rcgen's default, P-384,
+/// that is a quarter of its work in a burst.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

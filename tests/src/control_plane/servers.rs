@@ -136,7 +136,7 @@ impl Servers {
     }
 }
 
-const API_SERVER_FLAGS: [&str; 17] = [
+const API_SERVER_FLAGS: [&str; 16] = [
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
@@ -153,7 +153,6 @@ const API_SERVER_FLAGS: [&str; 17] = [
     "--service-account-issuer=https://kubernetes.default.svc",
     "--service-account-key-file=sa.pub",
     "--service-account-signing-key-file=sa.key",
-    "--profiling=false",
 ];
 
 fn start_etcd(program: &Path, folder: &Path, [client, peer]: &[Port; 2]) -> Result<Process> {
