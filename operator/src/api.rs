@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use bytes::Bytes;
 use http::{Method, StatusCode, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Status;
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::config::Flags;
 use crate::leader::Fence;
 use crate::observe::{Health, Metrics};
+use crate::protobuf;
 use crate::rate::TokenBucket;
 use crate::text::{capped, error_chain};
 
@@ -22,6 +24,7 @@ use crate::text::{capped, error_chain};
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: u64 = 30;
+const JSON: &str = "application/json";
 
 pub struct Call {
     kind: &'static str,
@@ -133,16 +136,34 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
-        self.send(Call {
+        let call = Call {
             kind: "get",
             method: Method::GET,
             path,
             body: Vec::new(),
-        })
-        .await
+        };
+        from_json(&self.send(call, JSON).await?)
     }
 
     pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        from_json(&self.fenced(call, JSON).await?)
+    }
+
+    /// Asks for the answer as the protobuf message `P`.
+    pub async fn write_as<P, T>(&self, call: Call) -> Result<T, ApiError>
+    where
+        P: prost::Message + Default,
+        T: DeserializeOwned + From<P>,
+    {
+        let body = self.fenced(call, protobuf::ACCEPT).await?;
+        match protobuf::decode::<P>(&body) {
+            Some(Ok(message)) => Ok(message.into()),
+            Some(Err(error)) => Err(unavailable(error_chain(&error))),
+            None => from_json(&body),
+        }
+    }
+
+    async fn fenced(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
         if let Some(limit) = &self.limit {
             limit.take(1).await;
         }
@@ -150,7 +171,7 @@ impl Api {
             return Err(unavailable("this replica does not lead".to_owned()));
         }
         let kind = call.kind;
-        let result = self.send(call).await;
+        let result = self.send(call, accept).await;
         let outcome = match &result {
             Ok(_) => "ok",
             Err(ApiError::NotFound) => "not_found",
@@ -163,20 +184,22 @@ impl Api {
         result
     }
 
-    async fn send<T: DeserializeOwned>(
+    async fn send(
         &self,
         Call {
             method, path, body, ..
         }: Call,
-    ) -> Result<T, ApiError> {
+        accept: &'static str,
+    ) -> Result<Bytes, ApiError> {
         let content_type = match method {
             Method::PATCH => "application/json-patch+json",
-            _ => "application/json",
+            _ => JSON,
         };
         let request = http::Request::builder()
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, accept)
             .body(body.into())
             .map_err(|error| ApiError::Refused(error_chain(&error)))?;
         let exchange = async {
@@ -194,8 +217,12 @@ impl Api {
         if !head.status.is_success() {
             return Err(classify(head.status, &head.headers, &body));
         }
-        serde_json::from_slice(&body).map_err(|error| unavailable(error_chain(&error)))
+        Ok(body)
     }
+}
+
+fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| unavailable(error_chain(&error)))
 }
 
 fn unavailable(message: String) -> ApiError {
@@ -205,20 +232,27 @@ fn unavailable(message: String) -> ApiError {
     }
 }
 
+/// The message of a Status in either encoding, and how many causes it names.
+fn read_status(body: &[u8]) -> Option<(String, usize)> {
+    if let Some(decoded) = protobuf::decode(body) {
+        let protobuf::Status { message, details } = decoded.ok()?;
+        return Some((message, details.map_or(0, |details| details.causes.len())));
+    }
+    let Status {
+        message, details, ..
+    } = serde_json::from_slice(body).ok()?;
+    Some((message, details.map_or(0, |details| details.causes.len())))
+}
+
 fn classify(code: StatusCode, headers: &http::HeaderMap, body: &[u8]) -> ApiError {
-    let status: Option<Status> = serde_json::from_slice(body).ok();
-    let message = match &status {
-        Some(status) => capped(&status.message),
-        None => capped(&format!("{code}: {}", String::from_utf8_lossy(body))),
-    };
-    // Validation names its causes; a failed `test` in a JSON patch names none.
-    let has_causes = status
-        .and_then(|status| status.details)
-        .is_some_and(|details| !details.causes.is_empty());
+    let (message, causes) = read_status(body)
+        .unwrap_or_else(|| (format!("{code}: {}", String::from_utf8_lossy(body)), 0));
+    let message = capped(&message);
     match code.as_u16() {
         404 => ApiError::NotFound,
         409 => ApiError::Outdated(message),
-        422 if !has_causes => ApiError::Outdated(message),
+        // Validation names its causes; a failed `test` in a JSON patch names none.
+        422 if causes == 0 => ApiError::Outdated(message),
         // The server is well. Taken for an outage, this would be retried hot and raise no Warning.
         500 if message.contains("failed calling webhook") => ApiError::Refused(message),
         401 | 408 | 429 | 500.. => {

@@ -18,6 +18,7 @@ mod leader;
 mod nodes;
 mod observe;
 mod plan;
+mod protobuf;
 mod rate;
 mod retry;
 mod run;

@@ -7,6 +7,7 @@ mod fleet;
 pub mod node;
 mod patch;
 mod planning;
+mod protobuf;
 mod queue;
 mod record;
 pub mod worker;

@@ -87,39 +87,39 @@ pub struct Revision {
 #[derive(Clone, Debug, Deserialize)]
 pub struct WireNode {
     #[serde(deserialize_with = "trimmed_metadata")]
-    metadata: ObjectMeta,
+    pub(super) metadata: ObjectMeta,
     #[serde(default)]
-    spec: WireSpec,
+    pub(super) spec: WireSpec,
     #[serde(default)]
-    status: WireStatus,
+    pub(super) status: WireStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct WireSpec {
+pub(super) struct WireSpec {
     #[serde(rename = "providerID")]
-    provider_id: String,
-    taints: Vec<WireTaint>,
+    pub(super) provider_id: String,
+    pub(super) taints: Vec<WireTaint>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct WireTaint {
-    key: String,
+pub(super) struct WireTaint {
+    pub(super) key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct WireStatus {
-    addresses: Vec<NodeAddress>,
-    conditions: Vec<WireCondition>,
+pub(super) struct WireStatus {
+    pub(super) addresses: Vec<NodeAddress>,
+    pub(super) conditions: Vec<WireCondition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireCondition {
-    r#type: String,
-    status: String,
-    last_heartbeat_time: Option<String>,
+pub(super) struct WireCondition {
+    pub(super) r#type: String,
+    pub(super) status: String,
+    pub(super) last_heartbeat_time: Option<String>,
 }
 
 fn trimmed_metadata<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {

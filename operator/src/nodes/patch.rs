@@ -72,7 +72,8 @@ pub fn call(write: &Write, node: &Node, resource_version: &str) -> Call {
             return Call::delete(write.kind(), path(node), &node.uid, resource_version);
         }
     }
-    let path = format!("{}{subresource}", path(node));
+    // Otherwise the server parses each patch twice, to look for misspelt fields.
+    let path = format!("{}{subresource}?fieldValidation=Ignore", path(node));
     Call::new(
         write.kind(),
         Method::PATCH,

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::node::{Node, NodeName, Revision, WireNode};
 use super::planning::{self, Step};
+use super::protobuf::ProtobufNode;
 use super::record::Failing;
 use super::{Lane, Record, patch};
 use crate::api::ApiError;
@@ -136,7 +137,7 @@ async fn apply(
         Write::Delete(_) => context.api.write::<IgnoredAny>(call).await.map(|_| None),
         _ => context
             .api
-            .write::<WireNode>(call)
+            .write_as::<ProtobufNode, WireNode>(call)
             .await
             .map(|node| Some(node.into())),
     }
