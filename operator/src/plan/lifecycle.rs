@@ -11,8 +11,8 @@ const MISSES_BEFORE_DELETION: u32 = 3;
 /// The shortest and longest wait between two looks, in `--node-monitor-period`s.
 const RECHECK_WHILE_SILENT: (u32, u32) = (1, 12);
 /// The same while a kubelet reports NotReady, as each does while it boots. Its instance is almost
-/// surely running, and if it dies the Node turns Unknown.
-const RECHECK_WHILE_POSTING: (u32, u32) = (6, 60);
+/// surely running, and if it dies the Node turns Unknown, which is looked into at once.
+const RECHECK_WHILE_POSTING: (u32, u32) = (60, 120);
 /// Twice the time between a live kubelet's status posts.
 const SILENCE_BEFORE_DELETION: Duration = Duration::from_secs(10 * 60);
 

@@ -15,7 +15,7 @@ use crate::cloud::{Action, Outcome};
 const PASSES: &str = "muster_refresh_passes_total";
 /// Long enough for the operator's own limiter to fill again, as it would in five minutes.
 const FREQUENCY: &str = "--node-status-update-frequency=10s";
-const LIMIT: Duration = Duration::from_secs(180);
+const LIMIT: Duration = Duration::from_secs(300);
 
 pub(super) async fn run(bench: &mut Bench, cell: Cell) -> Result<Run> {
     let bed = bench.bed_with_fleet(cell).await?;

@@ -85,7 +85,7 @@ fn deleting_for_absence_needs_every_one_of_its_conditions() {
 #[test]
 fn a_node_that_is_not_ready_is_rechecked_with_backoff() {
     for (readiness, expected) in [
-        (NotReady, &[30, 60, 120, 240, 480][..]),
+        (NotReady, &[300, 600, 1200, 1800][..]),
         (Unknown, &[5, 10, 20, 40, 80, 140, 200]),
     ] {
         let mut case = Case::at_rest(readiness);
