@@ -298,13 +298,13 @@ async fn booting_nodes_do_not_eat_the_quota() {
     let _heartbeats = bed.fleet.post_status_in_background(&nodes, 30.0);
     let started = Instant::now();
     let operator = alone(&bed)
-        .arg("--node-monitor-period=100ms")
+        .arg("--node-monitor-period=10ms")
         .start()
         .await
         .unwrap();
     verified(&operator, 200).await;
     tokio::time::sleep(A_WHILE).await;
-    // Asking twice about each Node in each period would be 4,000 calls a second.
+    // Asking twice about each Node in each period would be 40,000 calls a second.
     assert!(
         lookups(&bed).len() as f64 <= 4.0 + started.elapsed().as_secs_f64(),
         "{}",
