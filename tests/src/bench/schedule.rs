@@ -63,7 +63,6 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         Case::Memory => (fleet == Reports, contender != Upstream100),
         Case::Refresh => (fleet == Reports, contender != Upstream100),
         Case::Kops => (true, contender != Upstream100),
-        Case::Arrivals => (true, contender != Upstream100),
         _ => (true, true),
     };
     possible
@@ -84,10 +83,7 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
 
 fn is_usual_cloud(cell: &Cell, cloud: Preset) -> bool {
     match (cell.case, cell.contender) {
-        (Case::Burst, Muster | UpstreamTuned) => true,
-        (Case::Arrivals, Muster) => {
-            cloud != Generous && (cloud, cell.fleet) != (Blackout, NoReports)
-        }
+        (Case::Burst, _) | (Case::Arrivals, Muster | UpstreamTuned) => true,
         _ => cloud == Healthy,
     }
 }
