@@ -200,6 +200,25 @@ mod tests {
     }
 
     #[test]
+    fn a_refused_node_yields_to_new_ones_and_one_behind_an_outage_does_not() {
+        let now = Instant::now();
+        let mut tainted = revision(1, "a", "False");
+        tainted.node.taints = vec![crate::nodes::node::Taint::Uninitialized];
+        let mut record = Record::new(tainted, now);
+        for (refusal, lane) in [
+            (None, Lane::Initialization),
+            (Some(Problem::WriteRefused("no".into())), Lane::Maintenance),
+        ] {
+            record.failing = Some(Box::new(Failing {
+                retry_at: now,
+                backoff: Backoff::new(WARNING_REPEAT, WARNING_REPEAT),
+                refusal,
+            }));
+            assert_eq!(record.lane(), lane);
+        }
+    }
+
+    #[test]
     fn only_a_kubelets_post_after_the_instances_end_shows_a_takeover() {
         let now = Instant::now();
         let mut record = Record::new(revision(1, "a", "True"), now);
