@@ -47,6 +47,7 @@ pub async fn run(context: Arc<Context>, client: Client) {
     });
     let mut said_so = false;
     let watch = crate::watch::follow(
+        crate::watch::sequential,
         Api::<NodeGroup>::all(client),
         None,
         LONGEST_WATCH_RETRY,

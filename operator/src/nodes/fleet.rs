@@ -19,6 +19,7 @@ use super::queue::{Lane, Queue};
 use crate::observe::{Health, warn_capped};
 use crate::plan::Standing;
 use crate::text::error_chain;
+use crate::watch::{follow, overlapped, sequential};
 
 /// New Nodes wait while the watch is down, so it is retried often.
 const LONGEST_WATCH_RETRY: Duration = Duration::from_secs(4);
@@ -61,22 +62,30 @@ impl Fleet {
         health: Arc<Health>,
     ) {
         let nodes: Api<WireNode> = Api::all(client);
-        crate::watch::follow(nodes, selector.as_deref(), LONGEST_WATCH_RETRY, |event| {
-            match event {
-                Ok(event) => {
-                    if matches!(event, Event::InitDone) {
-                        health.note_listed();
+        // A change from the watch would undo the writes that a dry run only imagines.
+        let start = if list_only { sequential } else { overlapped };
+        follow(
+            start,
+            nodes,
+            selector.as_deref(),
+            LONGEST_WATCH_RETRY,
+            |event| {
+                match event {
+                    Ok(event) => {
+                        if matches!(event, Event::InitDone) {
+                            health.note_listed();
+                        }
+                        self.absorb(event);
                     }
-                    self.absorb(event);
+                    Err(error) => {
+                        let error = error_chain(error);
+                        warn_capped!(%error, "cannot watch Nodes; retrying");
+                        health.note_watch_error(error);
+                    }
                 }
-                Err(error) => {
-                    let error = error_chain(error);
-                    warn_capped!(%error, "cannot watch Nodes; retrying");
-                    health.note_watch_error(error);
-                }
-            }
-            !(list_only && *self.listed.borrow())
-        })
+                !(list_only && *self.listed.borrow())
+            },
+        )
         .await;
         std::future::pending().await
     }

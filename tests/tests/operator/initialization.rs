@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 use muster_crds::names::*;
 use muster_testbed::cloud::{Action, Bucket, OPERATOR_KEY, Outcome, Preset, Quota};
-use muster_testbed::{Boot, OPERATOR_USER, TestBed, eventually, throughout};
+use muster_testbed::{Boot, NodeTimes, OPERATOR_USER, TestBed, eventually, throughout};
 use serde_json::json;
 
 use crate::support::*;
@@ -97,6 +97,34 @@ async fn reports_take_one_write_each_in_a_blackout_and_are_verified_after_it() {
         (300, 300)
     );
     assert_eq!(bed.cloud.count_calls(|call| call.caller != OPERATOR_KEY), 0);
+}
+
+#[tokio::test]
+async fn nodes_that_come_and_go_during_a_list_of_several_pages_are_all_accounted_for() {
+    let bed = TestBed::start().await.unwrap();
+    let boot = Boot::with_report();
+    let waiting = bed.fleet.boot(1100, &boot).await.unwrap();
+    let watch = bed.plane.watch_nodes().await.unwrap();
+    let operator = alone(&bed).start().await.unwrap();
+    let deletions = async {
+        for node in waiting.iter().rev().step_by(11) {
+            bed.plane
+                .nodes()
+                .delete(&node.name, &Default::default())
+                .await
+                .unwrap();
+        }
+    };
+    let ((), arrivals) = tokio::join!(deletions, bed.fleet.boot(50, &boot));
+    arrivals.unwrap();
+
+    verified(&operator, 1050).await;
+    operator.wait_for_metric("muster_nodes", 1050.0).await;
+    eventually("every Node that remains is initialised", async || {
+        let done = |node: &&NodeTimes| node.deleted.is_none() && node.initialized.is_some();
+        watch.all().iter().filter(done).count() == 1050
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -1,19 +1,26 @@
 //! Watches that survive silence, expired resource versions and API server restarts.
 
+mod overlapped;
+
 use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::client::ClientBuilder;
 use kube::{Api, Client, Config, Resource};
 use kube_runtime::watcher::{self, Error, Event};
 use serde::de::DeserializeOwned;
 use tower::util::MapResponseLayer;
 
+pub use overlapped::overlapped;
+
 use crate::retry::Backoff;
 
-/// The server ends each watch after this long, and kube drops one that is silent for 5 s more.
-/// Its default would hide a dead connection for five minutes.
+pub type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
+
+/// The server ends each watch after this long, and one that is silent for 5 s more is dropped.
+/// kube's default would hide a dead connection for five minutes.
 pub const WATCH_SECONDS: u32 = 20;
 /// For list pages, which kube gives no deadline.
 const READ_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
@@ -36,22 +43,29 @@ pub fn client(
     Ok(ClientBuilder::try_from(config)?.with_layer(&layer).build())
 }
 
-/// Hands each event and error to `handle`, until that returns false.
-pub async fn follow<K>(
+/// kube's watcher: a whole list, then the changes since.
+pub fn sequential<K>(api: Api<K>, config: watcher::Config) -> Events<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    watcher::watcher(api, config).boxed()
+}
+
+/// Hands each event and error from `start`'s watch to `handle`, until that returns false.
+pub async fn follow<K: Clone>(
+    start: fn(Api<K>, watcher::Config) -> Events<K>,
     api: Api<K>,
     selector: Option<&str>,
     longest_retry: Duration,
     mut handle: impl FnMut(Result<Event<K>, &Error>) -> bool,
-) where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
-{
+) {
     let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
     config.label_selector = selector
         .filter(|selector| !selector.is_empty())
         .map(str::to_owned);
     let mut backoff = Backoff::new(FIRST_RETRY, longest_retry);
     loop {
-        let mut events = std::pin::pin!(watcher::watcher(api.clone(), config.clone()));
+        let mut events = start(api.clone(), config.clone());
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
@@ -77,11 +91,11 @@ pub async fn follow<K>(
     }
 }
 
-/// kube lists again only after a 410 inside the stream. It would retry these for ever: a 410 as
-/// the HTTP status, and a version from the future after etcd was restored.
 fn needs_new_list(error: &Error) -> bool {
     match error {
-        Error::WatchError(_) => true,
+        Error::InitialListFailed(_) | Error::NoResourceVersion | Error::WatchError(_) => true,
+        // kube would retry these for ever: an expired version, and one from the future after etcd
+        // was restored.
         Error::WatchStartFailed(kube::Error::Api(status)) => matches!(status.code, 404 | 410 | 504),
         _ => false,
     }
