@@ -34,27 +34,41 @@ struct Pacer {
     urgent_rounds: TokenBucket,
     background_rounds: TokenBucket,
     background_batches: TokenBucket,
+    background_round: Duration,
+    /// The route of the last full background batch, and until when more are expected to fill.
+    flood: Option<(Route, Instant)>,
 }
 
 impl Pacer {
     fn new(min_sync_period: Duration, qps: f64, burst: u32) -> Self {
+        let background_round = min_sync_period * BACKGROUND_ROUND;
         Self {
             urgent_rounds: TokenBucket::new(min_sync_period, ROUND_BURST),
-            background_rounds: TokenBucket::new(min_sync_period * BACKGROUND_ROUND, ROUND_BURST),
+            background_rounds: TokenBucket::new(background_round, ROUND_BURST),
             background_batches: TokenBucket::new(
                 Duration::from_secs_f64(1.0 / (qps * BACKGROUND_SHARE)),
                 burst / 2,
             ),
+            background_round,
+            flood: None,
         }
     }
 
     /// Admits one call, or says how long to wait. A full batch gains nothing by waiting for a round.
-    fn admit(&self, demand: &Demand) -> Result<(), Duration> {
+    fn admit(&mut self, demand: &Demand) -> Result<(), Duration> {
+        let now = Instant::now();
         match (demand.head.0, demand.full_at) {
             (_, Some(Priority::Initialization)) => Ok(()),
             (Priority::Initialization, _) => self.urgent_rounds.try_take(),
-            (_, Some(_)) => self.background_batches.try_take(),
-            (_, None) => self.background_rounds.try_take(),
+            (_, Some(_)) => {
+                self.background_batches.try_take()?;
+                self.flood = Some((demand.route.clone(), now + self.background_round));
+                Ok(())
+            }
+            (_, None) => match &self.flood {
+                Some((route, until)) if *route == demand.route && now < *until => Err(*until - now),
+                _ => self.background_rounds.try_take(),
+            },
         }
     }
 }
@@ -101,7 +115,7 @@ pub async fn refresh(context: Arc<Context>) {
 
 impl Dispatcher {
     /// The route of the next call, or when to look again.
-    fn choose(&self, now: Instant) -> Result<Route, Instant> {
+    fn choose(&mut self, now: Instant) -> Result<Route, Instant> {
         let inventory = self.context.inventory.lock();
         let mut demands = inventory.demands(self.routes.asks_by_zone(), now);
         if self.turn % FAIRNESS_TURN == FAIRNESS_TURN - 1 {
@@ -208,7 +222,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_first_lookups_go_at_once_and_then_one_round_a_period() {
         let period = Duration::from_millis(200);
-        let pacer = Pacer::new(period, 5.0, 20);
+        let mut pacer = Pacer::new(period, 5.0, 20);
         let few = demand(Priority::Initialization, None);
         assert_eq!(
             [(); 3].map(|()| pacer.admit(&few)),
@@ -221,8 +235,27 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn background_lookups_that_fill_their_batches_need_no_round_between_them() {
+        let round = Duration::from_secs(2);
+        let mut pacer = Pacer::new(Duration::from_millis(200), 5.0, 20);
+        let full = demand(Priority::Verification, Some(Priority::Verification));
+        let rest = demand(Priority::Verification, None);
+        assert_eq!(pacer.admit(&full), Ok(()));
+        assert_eq!(pacer.admit(&rest), Err(round));
+
+        let elsewhere = Demand {
+            route: Route::Names,
+            ..demand(Priority::Verification, None)
+        };
+        assert_eq!(pacer.admit(&elsewhere), Ok(()));
+        assert_eq!(pacer.admit(&demand(Priority::Initialization, None)), Ok(()));
+        tokio::time::advance(round).await;
+        assert_eq!(pacer.admit(&rest), Ok(()));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_refresh_leaves_half_the_burst_and_every_round_to_new_nodes() {
-        let pacer = Pacer::new(Duration::from_millis(200), 5.0, 20);
+        let mut pacer = Pacer::new(Duration::from_millis(200), 5.0, 20);
         let refresh = demand(Priority::Verification, Some(Priority::Verification));
         assert_eq!(
             (0..25).filter(|_| pacer.admit(&refresh).is_ok()).count(),
