@@ -3,7 +3,8 @@
 //! It has no watch, guards, labels or retries, and asks for the answer that is cheapest to encode.
 
 use anyhow::{Context, Result};
-use futures::{TryStreamExt, stream};
+use futures::channel::mpsc;
+use futures::{StreamExt, TryStreamExt};
 use kube::client::ConfigExt;
 use muster_crds::names::TAINT_UNINITIALIZED;
 use serde_json::json;
@@ -37,32 +38,27 @@ impl Floor {
         })
     }
 
+    /// The list runs ahead of the patches, so that no connection idles while a page is fetched.
     pub async fn run(&self, fleet: FleetKind) -> Result<()> {
-        let pages = stream::try_unfold(Some(String::new()), async |token| {
-            let Some(token) = token else {
-                return anyhow::Ok(None);
-            };
+        let (listed, nodes) = mpsc::unbounded();
+        let patches = (nodes.map(Ok))
+            .try_for_each_concurrent(CONNECTIONS, |node| self.initialize(node, fleet));
+        tokio::try_join!(self.list(listed), patches)?;
+        Ok(())
+    }
+
+    async fn list(&self, listed: mpsc::UnboundedSender<SlimNode>) -> Result<()> {
+        let mut next = Some(String::new());
+        while let Some(token) = next {
             let url = format!("{}?limit={PAGE}&continue={token}", self.nodes_url);
-            let body = self
-                .client
-                .get(url)
-                .send()
-                .await?
-                .error_for_status()?
-                .bytes()
-                .await?;
-            let page = serde_json::from_slice::<NodeList>(&body)?;
-            let nodes = stream::iter(page.items.into_iter().map(anyhow::Ok));
-            Ok(Some((
-                nodes,
-                page.metadata.r#continue.filter(|token| !token.is_empty()),
-            )))
-        });
-        let initialize = |node| self.initialize(node, fleet);
-        pages
-            .try_flatten()
-            .try_for_each_concurrent(CONNECTIONS, initialize)
-            .await
+            let answer = self.client.get(url).send().await?.error_for_status()?;
+            let page = serde_json::from_slice::<NodeList>(&answer.bytes().await?)?;
+            for node in page.items {
+                listed.unbounded_send(node)?;
+            }
+            next = page.metadata.r#continue.filter(|token| !token.is_empty());
+        }
+        Ok(())
     }
 
     async fn initialize(&self, node: SlimNode, fleet: FleetKind) -> Result<()> {
