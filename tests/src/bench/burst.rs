@@ -6,11 +6,18 @@ use anyhow::{Result, ensure};
 
 use super::Bench;
 use super::floor::Floor;
-use super::options::{Contender, FleetKind};
+use super::options::{Case, Contender, FleetKind};
 use super::results::{Cell, Run, seconds};
 use crate::NodeWatch;
 use crate::cloud::Preset;
 use crate::wait::{PATIENCE, holds_within};
+
+/// They start after five minutes, which only the large fleet's run can reach. Its calls would then
+/// grow with the time that it took, and not with its size.
+const NO_PERIODIC_LOOKUPS: [&str; 2] = [
+    "--node-status-update-frequency=1h",
+    "--node-monitor-period=1m",
+];
 
 /// Only the first round goes on until all are verified, and counts the costs.
 pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Result<Run> {
@@ -29,7 +36,11 @@ pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Res
         return Ok(timings(cell, since, &watch));
     }
 
-    let running = bench.start(&bed, cell.contender, &[]).await?;
+    let flags: &[&str] = match cell.case {
+        Case::Scale => &NO_PERIODIC_LOOKUPS,
+        _ => &[],
+    };
+    let running = bench.start(&bed, cell.contender, flags).await?;
     let finished = running
         .wait(bench.options.limit_or(default_limit(cell)), all_done)
         .await?;

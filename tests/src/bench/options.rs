@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, value_parser = value_parser!(u32).range(1..=500_000))]
     nodes: Option<u32>,
     /// How often a run that a target rests on is made, unless it hits its time limit [default: 3;
-    /// scale, memory and refresh 1]
+    /// kops, memory and refresh 1]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub(super) repeats: Option<u32>,
     /// Run every contender in every cloud, not just the telling combinations

@@ -12,7 +12,7 @@ use crate::cloud::Preset::{self, Blackout, Generous, Healthy, Scarce};
 /// slow minute on the machine costs all of them.
 pub(super) fn runs(case: Case, options: &Options) -> Vec<(Cell, u32)> {
     let rounds = options.repeats.unwrap_or(match case {
-        Case::Burst | Case::Arrivals => 3,
+        Case::Burst | Case::Arrivals | Case::Scale => 3,
         _ => 1,
     });
     let mut runs = Vec::new();
@@ -62,7 +62,6 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         Case::Scale => (fleet == Reports, !contender.is_upstream()),
         Case::Memory => (fleet == Reports, contender != Upstream100),
         Case::Refresh => (fleet == Reports, contender != Upstream100),
-        Case::Kops => (true, contender != Upstream100),
         _ => (true, true),
     };
     possible
