@@ -66,11 +66,13 @@ pub async fn follow<K: Clone>(
     let mut backoff = Backoff::new(FIRST_RETRY, longest_retry);
     loop {
         let mut events = start(api.clone(), config.clone());
+        let mut listed = false;
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    // `Init` comes before each attempt to list, however it ends.
-                    if matches!(event, Event::Apply(_) | Event::Delete(_)) {
+                    listed |= matches!(event, Event::InitDone);
+                    // Until then the list may yet fail, as it did before.
+                    if listed && matches!(event, Event::Apply(_) | Event::Delete(_)) {
                         backoff.reset();
                     }
                     if !handle(Ok(event)) {
@@ -98,5 +100,32 @@ fn needs_new_list(error: &Error) -> bool {
         // was restored.
         Error::WatchStartFailed(kube::Error::Api(status)) => matches!(status.code, 404 | 410 | 504),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use k8s_openapi::api::core::v1::Node;
+    use kube::client::Body;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn changes_during_a_list_that_keeps_failing_do_not_hasten_its_retries() {
+        let unused = |_| std::future::pending::<Result<http::Response<Body>, Infallible>>();
+        let api = Api::<Node>::all(Client::new(tower::service_fn(unused), "default"));
+        let start = |_, _| {
+            let change = Ok(Event::Apply(Node::default()));
+            futures::stream::iter([Ok(Event::Init), change, Err(Error::NoResourceVersion)]).boxed()
+        };
+        let mut lists = 0;
+        let following = follow(start, api, None, Duration::from_secs(4), |event| {
+            lists += usize::from(matches!(event, Ok(Event::Init)));
+            true
+        });
+        let _ = tokio::time::timeout(Duration::from_secs(60), following).await;
+        assert!((10..50).contains(&lists), "{lists} lists in a minute");
     }
 }
