@@ -1,7 +1,7 @@
 //! The documented migration and rollback, against the real upstream, while nodes keep arriving.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures::TryStreamExt;
@@ -16,12 +16,15 @@ use super::results::Check;
 use super::upstream::tuned_flags;
 use crate::cloud::{Interface, Preset};
 use crate::wait::{PATIENCE, holds_within};
-use crate::{Boot, NodeWatch, OPERATOR_USER, Operator, Ready, Signal, TestBed};
+use crate::{Boot, NodeWatch, OPERATOR_USER, Operator, Process, Ready, Signal, TestBed};
 
 const ARRIVAL_GAP: Duration = Duration::from_millis(100);
 /// Both refresh this often, so that a disagreement shows within a step.
 const REFRESH: &str = "--node-status-update-frequency=2s";
 const STEP: Duration = Duration::from_secs(6);
+/// The longest that upstream delays a call, so a shorter silence may hide a sleeping one.
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const SETTLING_LIMIT: Duration = Duration::from_secs(600);
 const WITHOUT_NODE_CONTROLLERS: &str =
     "--controllers=*,-cloud-node-controller,-cloud-node-lifecycle-controller";
 
@@ -74,11 +77,7 @@ pub(super) async fn run(bench: &Bench) -> Result<Vec<Check>> {
 }
 
 /// Returns the upstream process that is in charge again at the end.
-async fn migrate_and_roll_back(
-    bench: &Bench,
-    bed: &TestBed,
-    watch: &NodeWatch,
-) -> Result<crate::Process> {
+async fn migrate_and_roll_back(bench: &Bench, bed: &TestBed, watch: &NodeWatch) -> Result<Process> {
     let start_upstream = |controllers: Option<&str>| {
         let mut flags = tuned_flags(100);
         flags.extend([REFRESH].into_iter().chain(controllers).map(String::from));
@@ -121,10 +120,31 @@ async fn migrate_and_roll_back(
     drop(upstream);
     upstream = start_upstream(None)?;
     step("Upstream's node controllers turned on").await?;
+    wait_until_undelayed(&upstream).await?;
     muster.signal(Signal::TERM);
     muster.exited().await;
     step("Muster deleted").await?;
     Ok(upstream)
+}
+
+/// Started over a running fleet, upstream is throttled and then delays all its calls for a while.
+async fn wait_until_undelayed(upstream: &Process) -> Result<()> {
+    let delays = || upstream.stderr().matches("Inserting delay").count();
+    let (mut counted, mut since) = (delays(), Instant::now());
+    let quiet = async || {
+        let now = delays();
+        if now != counted {
+            (counted, since) = (now, Instant::now());
+        }
+        since.elapsed() >= LONGEST_DELAY
+    };
+    ensure!(
+        holds_within(SETTLING_LIMIT, quiet).await,
+        "upstream kept delaying its calls\n{}",
+        upstream.log_tail()
+    );
+    eprintln!("Upstream has settled, after delaying {counted} calls");
+    Ok(())
 }
 
 /// Replaces the operator as a rolling update does, and waits until the new one holds the Lease.
