@@ -45,7 +45,7 @@ pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Res
         .wait(bench.options.limit_or(default_limit(cell)), all_done)
         .await?;
     let mut run = timings(cell, running.since, &watch);
-    let verifies = cell.contender == Contender::Muster && cell.cloud != Preset::Blackout;
+    let verifies = !cell.contender.is_upstream() && cell.cloud != Preset::Blackout;
     if finished && verifies {
         if !first_round && cell.fleet == FleetKind::Reports {
             return Ok(run);

@@ -1,6 +1,7 @@
 //! The benchmark. docs/benchmark.md describes its method.
 
 mod arrivals;
+mod baseline;
 mod burst;
 mod chart;
 mod differential;
@@ -28,7 +29,8 @@ pub use options::Options;
 pub use results::Check;
 
 use crate::programs;
-use options::{Case, name};
+use baseline::Baseline;
+use options::{Case, Contender, name};
 use results::{Cell, Sample, Series, seconds};
 use stage::SavedFleet;
 use upstream::Upstream;
@@ -36,6 +38,7 @@ use upstream::Upstream;
 struct Bench {
     options: Options,
     upstream: Option<Upstream>,
+    baseline: Option<Baseline>,
     saved: Option<SavedFleet>,
     series: Series,
 }
@@ -96,6 +99,10 @@ impl Bench {
             options.upstream.is_some() || !wants_upstream,
             "that needs --upstream, the path of a built aws-cloud-controller-manager"
         );
+        ensure!(
+            options.baseline.is_some() || !options.contenders.contains(&Contender::Baseline),
+            "that needs --baseline, the path of another build of muster-operator"
+        );
         // Both may need the network, which upstream's namespace lacks.
         programs::control_plane().await?;
         eprintln!("Building muster-operator");
@@ -105,6 +112,7 @@ impl Bench {
         }
         let mut bench = Self {
             upstream: options.upstream.as_deref().map(Upstream::new).transpose()?,
+            baseline: options.baseline.as_deref().map(Baseline::new).transpose()?,
             saved: None,
             series: Series {
                 aws_latency: seconds(options.latency()),

@@ -19,6 +19,9 @@ pub struct Options {
     /// A built aws-cloud-controller-manager. It runs in a network namespace with only loopback
     #[arg(long, value_name = "FILE")]
     pub(super) upstream: Option<PathBuf>,
+    /// Another build of muster-operator, which takes turns with this one in the bursts
+    #[arg(long, value_name = "FILE")]
+    pub(super) baseline: Option<PathBuf>,
     /// A static nodeup to measure [default: what deploy/build-nodeup builds]
     #[arg(long, value_name = "FILE")]
     pub(super) static_nodeup: Option<PathBuf>,
@@ -101,6 +104,8 @@ pub enum Contender {
     /// A bare client that lists the Nodes and makes the unavoidable patches
     Floor,
     Muster,
+    /// The build of muster-operator that --baseline names
+    Baseline,
     /// With many workers and no API client limit
     UpstreamTuned,
     /// With --concurrent-node-syncs=100
@@ -126,7 +131,10 @@ pub(super) fn name(value: impl ValueEnum) -> String {
 
 impl Contender {
     pub(super) fn is_upstream(self) -> bool {
-        !matches!(self, Self::Floor | Self::Muster)
+        matches!(
+            self,
+            Self::UpstreamTuned | Self::Upstream100 | Self::UpstreamDefault
+        )
     }
 }
 

@@ -2,7 +2,9 @@
 
 use clap::ValueEnum;
 
-use super::options::Contender::{Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned};
+use super::options::Contender::{
+    Baseline, Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned,
+};
 use super::options::FleetKind::{NoReports, Reports};
 use super::options::{Case, Contender, FleetKind, Options};
 use super::results::Cell;
@@ -18,27 +20,35 @@ pub(super) fn runs(case: Case, options: &Options) -> Vec<(Cell, u32)> {
     let mut runs = Vec::new();
     for &fleet in FleetKind::value_variants() {
         for round in 0..rounds {
-            for &contender in Contender::value_variants() {
-                // Healthy comes last, which puts Muster's run next to tuned upstream's first.
-                let mut clouds = [Blackout, Scarce, Generous, Healthy];
-                if contender != Muster {
-                    clouds.reverse();
-                }
-                let cells = clouds.map(|cloud| Cell {
-                    case,
-                    nodes: options.nodes(case),
-                    fleet,
-                    cloud,
-                    contender,
-                });
-                let wanted = |cell: &Cell| {
-                    is_selected(cell, options) && (round == 0 || options.full || is_repeated(cell))
-                };
-                runs.extend(cells.into_iter().filter(wanted).map(|cell| (cell, round)));
-            }
+            let cells = turns(round).into_iter().map(|(contender, cloud)| Cell {
+                case,
+                nodes: options.nodes(case),
+                fleet,
+                cloud,
+                contender,
+            });
+            let wanted = |cell: &Cell| {
+                is_selected(cell, options) && (round == 0 || options.full || is_repeated(cell))
+            };
+            runs.extend(cells.filter(wanted).map(|cell| (cell, round)));
         }
     }
     runs
+}
+
+fn turns(round: u32) -> Vec<(Contender, Preset)> {
+    // Neither build always runs first.
+    let mut builds = [Baseline, Muster];
+    builds.rotate_left(round as usize % 2);
+    let mut turns = vec![(Floor, Healthy)];
+    // Healthy comes last, which puts Muster's run next to tuned upstream's first.
+    for cloud in [Blackout, Scarce, Generous, Healthy] {
+        turns.extend(builds.map(|build| (build, cloud)));
+    }
+    for upstream in [UpstreamTuned, Upstream100, UpstreamDefault] {
+        turns.extend([Healthy, Generous, Scarce, Blackout].map(|cloud| (upstream, cloud)));
+    }
+    turns
 }
 
 fn is_selected(cell: &Cell, options: &Options) -> bool {
@@ -54,8 +64,11 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
     } = *cell;
     let possible = match contender {
         // It calls no cloud, so one run serves them all.
-        Floor => cloud == Healthy && matches!(case, Case::Burst | Case::Scale),
+        Floor => matches!(case, Case::Burst | Case::Scale),
         Muster => true,
+        Baseline => {
+            options.baseline.is_some() && matches!(case, Case::Burst | Case::Memory | Case::Scale)
+        }
         _ => options.upstream.is_some(),
     };
     let (usual_fleet, usual_contender) = match case {
@@ -64,6 +77,7 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         Case::Refresh => (fleet == Reports, contender != Upstream100),
         _ => (true, true),
     };
+    let usual_contender = usual_contender && (contender != Baseline || case == Case::Burst);
     possible
         && allows(&options.fleets, fleet, options.full || usual_fleet)
         && allows(
@@ -102,7 +116,7 @@ fn is_repeated(cell: &Cell) -> bool {
     match (cell.case, cell.contender, cell.fleet) {
         (_, Upstream100 | UpstreamDefault, _) => false,
         (Case::Burst, UpstreamTuned, _) => cell.cloud == Healthy,
-        (Case::Burst, Muster, NoReports) => matches!(cell.cloud, Healthy | Scarce),
+        (Case::Burst, Muster | Baseline, NoReports) => matches!(cell.cloud, Healthy | Scarce),
         (Case::Arrivals, Muster, Reports) => matches!(cell.cloud, Healthy | Blackout),
         (Case::Arrivals, contender, _) => contender == Muster && cell.cloud == Healthy,
         _ => true,
@@ -128,6 +142,14 @@ mod tests {
             planned("bench --fleets reports --clouds blackout"),
             pair.repeat(3)
         );
+    }
+
+    #[test]
+    fn the_baseline_and_muster_take_turns_at_going_first() {
+        let runs = planned("bench --baseline old --fleets no-reports --clouds healthy");
+        let order: Vec<_> = runs.into_iter().map(|(contender, _)| contender).collect();
+        let (even, odd) = ([Floor, Baseline, Muster], [Floor, Muster, Baseline]);
+        assert_eq!(order, [even, odd, even].concat());
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
 
 use super::Bench;
 use super::upstream::tuned_flags;
@@ -42,6 +43,11 @@ pub(super) async fn describe(bench: &Bench) -> Result<BTreeMap<String, String>> 
             tuned_flags(options.tuned_workers).join(" "),
         ));
     }
+    if let Some(baseline) = &bench.baseline {
+        let version = version_of(&baseline.program, "--version")?;
+        let digest = fingerprint(&baseline.program)?;
+        setting.push(("Baseline", format!("{version}, {digest}")));
+    }
     setting.retain(|(_, value)| !value.is_empty());
     Ok(setting
         .into_iter()
@@ -54,6 +60,14 @@ pub(super) fn version_of(program: &Path, flag: &str) -> Result<String> {
     let output = output.with_context(|| format!("cannot run {}", program.display()))?;
     let text = String::from_utf8_lossy(&output.stdout);
     Ok(text.lines().next().unwrap_or_default().into())
+}
+
+/// Tells builds apart where their versions do not.
+fn fingerprint(program: &Path) -> Result<String> {
+    let bytes = std::fs::read(program);
+    let bytes = bytes.with_context(|| format!("cannot read {}", program.display()))?;
+    let digest = hex::encode(&Sha256::digest(bytes)[..6]);
+    Ok(format!("SHA-256 {digest}…"))
 }
 
 fn field(file: &str, key: &str) -> String {

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Bench;
+use super::baseline::Scraper;
 use super::options::{Case, Contender, FleetKind};
 use super::results::{Cell, Cost, seconds};
 use super::upstream::{UPSTREAM_KEY, tuned_flags};
@@ -101,13 +102,16 @@ impl Bench {
         let writes = bed.plane.write_counts().await?;
         bed.plane.settle().await;
         let upstream = |flags: &[String]| self.upstream()?.spawn(bed, flags, "");
+        let mut flags = vec!["--leader-elect=false"];
+        flags.extend(muster_flags);
+        flags.extend(self.options.muster_flag.iter().map(String::as_str));
         let since = Instant::now();
         let program = match contender {
             Contender::Floor => anyhow::bail!("the floor is no program"),
-            Contender::Muster => {
-                let command = bed.operator().arg("--leader-elect=false");
-                let command = command.args(muster_flags.iter().copied());
-                Program::Muster(command.args(&self.options.muster_flag).spawn()?)
+            Contender::Muster => Program::Muster(bed.operator().args(flags).spawn()?),
+            Contender::Baseline => {
+                let baseline = self.baseline.as_ref().context("that needs --baseline")?;
+                Program::Baseline(baseline.spawn(bed, &flags)?, baseline.scraper())
             }
             Contender::UpstreamDefault => Program::Upstream(upstream(&[])?),
             Contender::Upstream100 => {
@@ -159,6 +163,7 @@ impl Bench {
 
 enum Program {
     Muster(Operator),
+    Baseline(Process, Scraper),
     Upstream(Process),
 }
 
@@ -173,7 +178,7 @@ impl Running {
     fn process(&self) -> &Process {
         match &self.program {
             Program::Muster(operator) => operator,
-            Program::Upstream(process) => process,
+            Program::Baseline(process, _) | Program::Upstream(process) => process,
         }
     }
 
@@ -181,6 +186,7 @@ impl Running {
     pub async fn metric(&self, name: &str) -> Option<f64> {
         match &self.program {
             Program::Muster(operator) => operator.metric(name).await,
+            Program::Baseline(_, scraper) => scraper.metric(name).await,
             Program::Upstream(_) => None,
         }
     }

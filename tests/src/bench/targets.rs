@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::options::Contender::{Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned};
+use super::options::Contender::{
+    Baseline, Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned,
+};
 use super::options::FleetKind::{NoReports, Reports};
 use super::options::{Case, Contender, name};
 use super::report::time;
@@ -11,6 +13,8 @@ use crate::cloud::Preset::{self, Blackout, Healthy, Scarce};
 
 pub(super) const REFRESH_SPEEDUP: f64 = 50.0;
 const FLOOR_RATIO: f64 = 1.25;
+/// The margin is for noise, which the medians of a few rounds still have.
+const BASELINE_RATIO: f64 = 1.1;
 /// The operator's default `--min-sync-period`, in seconds.
 const MIN_SYNC_PERIOD: f64 = 0.2;
 /// EC2 takes no more in one filter.
@@ -61,6 +65,7 @@ pub(super) fn judge(samples: &BTreeMap<Cell, Sample>) -> Vec<Check> {
             _ => Vec::new(),
         };
         checks.extend(rows.into_iter().flatten());
+        checks.extend(judge.near_baseline());
     }
     checks
 }
@@ -121,6 +126,19 @@ impl Judge<'_> {
         };
         let target = format!("at most {FLOOR_RATIO}x the {patches}-patch floor");
         self.last_within(&target, FLOOR_RATIO, self.floor()?)
+    }
+
+    fn near_baseline(&self) -> Option<Check> {
+        let theirs = self.beside(Baseline, self.ours.cell.cloud)?;
+        let target = format!("at most {BASELINE_RATIO}x the baseline");
+        let mut check = self.last_within(&target, BASELINE_RATIO, theirs.typical().last?)?;
+        let rounds = (self.ours.runs.iter().zip(&theirs.runs))
+            .filter_map(|(ours, theirs)| Some(format!("{:.2}", ours.last? / theirs.last?)));
+        let rounds = Vec::from_iter(rounds).join(", ");
+        if !rounds.is_empty() {
+            check.measured += &format!("; by round {rounds}");
+        }
+        Some(check)
     }
 
     fn near_quota(&self) -> Option<Check> {
@@ -286,6 +304,13 @@ mod tests {
         let with_floor = |middle| vec![[&runs(middle)[..], &[run(Floor, 8, 2)]].concat()];
         assert_eq!(verdicts(with_floor(10)), [Some(true)]);
         assert_eq!(verdicts(with_floor(11)), [Some(false)]);
+    }
+
+    #[test]
+    fn a_build_that_is_slower_than_the_baseline_fails() {
+        let against = |theirs| verdicts(vec![vec![run(Muster, 12, 2), run(Baseline, theirs, 2)]]);
+        assert_eq!(against(11), [Some(true)]);
+        assert_eq!(against(10), [Some(false)]);
     }
 
     #[test]

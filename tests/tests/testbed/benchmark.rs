@@ -22,14 +22,14 @@ async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
             "--repeats=1",
             "--fleets=no-reports",
             "--clouds=healthy",
-            "--out",
+            "--baseline",
         ]);
-    let bench = Process::spawn(command.arg(out.path()))?;
+    let bench = Process::spawn(command.arg(&built).arg("--out").arg(out.path()))?;
     bench.exited().await;
 
     let read = |name| std::fs::read_to_string(out.path().join(name)).expect(name);
     let results: Value = serde_json::from_str(&read("results.json"))?;
-    let [floor, muster] = &results["runs"].as_array().unwrap()[..] else {
+    let [floor, muster, baseline] = &results["runs"].as_array().unwrap()[..] else {
         panic!("{results}")
     };
     assert_eq!(
@@ -43,6 +43,12 @@ async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
     assert!(muster["cost"]["aws_calls"].as_u64() > Some(0), "{muster}");
     assert!(muster["cost"]["api_writes"].as_u64() > Some(30), "{muster}");
     assert!(read("report.md").contains("the two-patch floor"));
+    assert_eq!(
+        (&baseline["contender"], &baseline["done"]),
+        (&"baseline".into(), &30.into())
+    );
+    assert!(baseline["verified"].is_number(), "{baseline}");
+    assert!(read("report.md").contains("at most 1.1x the baseline"));
     assert!(read("chart.svg").contains("Muster without nodeup"));
     Ok(())
 }
