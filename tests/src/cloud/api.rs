@@ -6,13 +6,15 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 
+use super::damage::Damage;
 use super::quota::Bucket;
 use super::wire::{Form, Refusal};
-use super::{Shared, World, auto_scaling, ec2};
+use super::{Shared, World, auto_scaling, ec2, paging};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Action {
     DescribeInstances,
+    DescribeNetworkInterfaces,
     DescribeAvailabilityZones,
     DescribeInstanceTopology,
     DescribeAutoScalingGroups,
@@ -22,8 +24,9 @@ pub enum Action {
 }
 
 impl Action {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::DescribeInstances,
+        Self::DescribeNetworkInterfaces,
         Self::DescribeAvailabilityZones,
         Self::DescribeInstanceTopology,
         Self::DescribeAutoScalingGroups,
@@ -58,6 +61,8 @@ pub enum Fault {
     Unsupported,
     /// HTTP 500.
     InternalError,
+    /// That page of each listing is not whole. The first is 0.
+    Damaged { how: Damage, page: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +70,7 @@ pub enum Outcome {
     Ok,
     Throttled,
     Hung,
+    Damaged,
     /// With AWS's error code.
     Failed(&'static str),
 }
@@ -96,13 +102,26 @@ pub(super) async fn answer(shared: Shared, headers: &HeaderMap, body: Bytes) -> 
     let (result, latency) = {
         let mut world = shared.lock();
         let at = Instant::now();
-        let hangs = world.faults.get(&action) == Some(&Fault::Hang);
-        let result = (!hangs).then(|| perform(&mut world, action, &form, caller));
+        let fault = world.faults.get(&action).copied();
+        let damage = match fault {
+            Some(Fault::Damaged { how, page }) => {
+                (page == paging::number(form.get("NextToken"))).then_some(how)
+            }
+            _ => None,
+        };
+        let result = (fault != Some(Fault::Hang)).then(|| {
+            let xml = perform(&mut world, action, &form, caller)?;
+            Ok::<_, Refusal>(match damage {
+                Some(damage) => damage.apply(xml),
+                None => xml,
+            })
+        });
         world.calls.push(Call {
             action,
             at,
             outcome: match &result {
                 None => Outcome::Hung,
+                Some(Ok(_)) if damage.is_some() => Outcome::Damaged,
                 Some(Ok(_)) => Outcome::Ok,
                 Some(Err(refusal)) => match refusal.code {
                     "RequestLimitExceeded" | "Throttling" => Outcome::Throttled,
@@ -159,6 +178,7 @@ fn perform(
     }
     let bucket = match action {
         Action::DescribeInstances => ec2::instances_bucket(form),
+        Action::DescribeNetworkInterfaces => Bucket::Interfaces,
         Action::DescribeAvailabilityZones => Bucket::Zones,
         Action::DescribeInstanceTopology => Bucket::Topology,
         Action::DescribeAutoScalingGroups | Action::CompleteLifecycleAction => Bucket::AutoScaling,
@@ -185,7 +205,8 @@ fn perform(
             let message = "An internal error has occurred.";
             by_service((500, "InternalError"), (500, "InternalFailure"), message)
         }
-        Some(Fault::Hang) | None => match action {
+        Some(Fault::Hang | Fault::Damaged { .. }) | None => match action {
+            Action::DescribeNetworkInterfaces => ec2::describe_interfaces(world, form),
             Action::DescribeAvailabilityZones => Ok(ec2::describe_zones(world)),
             Action::DescribeInstanceTopology => ec2::describe_topology(world, form),
             Action::DescribeAutoScalingGroups => auto_scaling::describe_groups(world, form),

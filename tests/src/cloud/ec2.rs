@@ -1,4 +1,4 @@
-//! EC2's three describe calls.
+//! EC2's describe calls.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -6,17 +6,24 @@ use std::time::Instant;
 use super::instance::{Instance, Interface, State};
 use super::paging::page;
 use super::quota::Bucket;
+use super::record::{write_instance, write_interface};
 use super::wire::{Filter, Form, Refusal, Xml};
 use super::{ACCOUNT, REGION, Settings, World, ZONES};
 
 const MAX_FILTER_VALUES: usize = 200;
 const MAX_TOPOLOGY_IDS: usize = 100;
 const TOPOLOGY_PAGE: usize = 20;
+const ATTACHED_TO: &str = "attachment.instance-id";
 
 /// Every id or name that the call asks for.
 pub(super) fn asked_for(form: &Form) -> Vec<String> {
     let mut filters = form.filters("Filter", "Value");
-    filters.retain(|filter| matches!(filter.name, "instance-id" | "private-dns-name"));
+    filters.retain(|filter| {
+        matches!(
+            filter.name,
+            "instance-id" | "private-dns-name" | ATTACHED_TO
+        )
+    });
     let values = filters.into_iter().flat_map(|filter| filter.values);
     (form
         .list("InstanceId")
@@ -40,17 +47,7 @@ pub(super) fn describe_instances(world: &World, form: &Form) -> Result<String, R
     let ids = form.list("InstanceId");
     let filters = form.filters("Filter", "Value");
     let limit = max_results(form, 5..=1000)?;
-    if filters
-        .iter()
-        .any(|one| one.values.len() > MAX_FILTER_VALUES)
-    {
-        let message = "The maximum number of filter values specified on a single call is 200";
-        return Err(Refusal::new(400, "FilterLimitExceeded", message));
-    }
-    if let Some(unknown) = filters.iter().find(|filter| !is_supported(filter.name)) {
-        let message = format!("The filter '{}' is invalid", unknown.name);
-        return Err(Refusal::new(400, "InvalidParameterValue", message));
-    }
+    check_filters(&filters, is_supported)?;
     if let Some(zone) = &world.settings.zone_outage {
         let in_zone = |id: &&str| {
             world
@@ -80,19 +77,87 @@ pub(super) fn describe_instances(world: &World, form: &Form) -> Result<String, R
     });
 
     let keyed = found.into_iter().map(|one| (&*one.id, one));
-    let page = page(keyed, limit, form.get("NextToken"), &world.settings)?;
+    let mut page = page(keyed, limit, form.get("NextToken"), &world.settings)?;
+    add_noise(&mut page.items, strangers(world, form), &world.settings);
     Ok(Xml::ec2_response("DescribeInstances", |xml| {
         // Instances that were launched together share a reservation.
         let reservations = page.items.chunks(3);
         xml.list(("reservationSet", "item"), reservations, |xml, batch| {
             xml.text("reservationId", batch[0].id.replacen('i', "r", 1));
             xml.text("ownerId", ACCOUNT);
+            xml.text("groupSet", "");
             xml.list(("instancesSet", "item"), batch, |xml, instance| {
                 write_instance(xml, instance, &world.settings);
             });
         });
         xml.optional("nextToken", page.next_token);
     }))
+}
+
+pub(super) fn describe_interfaces(world: &World, form: &Form) -> Result<String, Refusal> {
+    let filters = form.filters("Filter", "Value");
+    let limit = max_results(form, 5..=1000)?;
+    check_filters(&filters, |name| name == ATTACHED_TO)?;
+    let mut owners: Vec<&Instance> = match filters.first() {
+        Some(filter) => {
+            let unique: BTreeSet<_> = filter.values.iter().collect();
+            (unique.into_iter().filter_map(|id| world.instances.get(*id))).collect()
+        }
+        None => world.instances.values().collect(),
+    };
+    owners.retain(|one| {
+        is_visible(one, &world.settings)
+            && one.state != State::Terminated
+            && (filters.iter()).all(|filter| filter.values.contains(&&*one.id))
+    });
+    let found = owners.into_iter().flat_map(interfaces);
+    let found: Vec<_> = found.map(|one| (one.0.interface_id(one.1), one)).collect();
+    let keyed = found.iter().map(|(id, one)| (&**id, *one));
+    let mut page = page(keyed, limit, form.get("NextToken"), &world.settings)?;
+    let strangers = strangers(world, form).flat_map(interfaces);
+    add_noise(&mut page.items, strangers, &world.settings);
+    Ok(Xml::ec2_response("DescribeNetworkInterfaces", |xml| {
+        let names = ("networkInterfaceSet", "item");
+        xml.list(names, page.items, |xml, (instance, interface)| {
+            write_interface(xml, instance, interface, true);
+        });
+        xml.optional("nextToken", page.next_token);
+    }))
+}
+
+fn interfaces(instance: &Instance) -> impl Iterator<Item = (&Instance, &Interface)> {
+    (instance.interfaces.iter()).map(move |interface| (instance, interface))
+}
+
+/// Running instances that the call does not ask for.
+fn strangers<'a>(world: &'a World, form: &Form) -> impl Iterator<Item = &'a Instance> {
+    let asked = world.settings.noisy_pages.then(|| asked_for(form));
+    let all = asked.map(|asked| {
+        (world.instances.values()).filter(move |one| {
+            one.state == State::Running && has_appeared(one) && !asked.contains(&one.id)
+        })
+    });
+    all.into_iter().flatten()
+}
+
+fn add_noise<T: Copy>(items: &mut Vec<T>, strangers: impl Iterator<Item = T>, settings: &Settings) {
+    if settings.noisy_pages {
+        let repeated: Vec<T> = items.iter().copied().step_by(10).collect();
+        items.extend(repeated.into_iter().chain(strangers.take(2)));
+        fastrand::shuffle(items);
+    }
+}
+
+fn check_filters(filters: &[Filter], is_supported: fn(&str) -> bool) -> Result<(), Refusal> {
+    if (filters.iter()).any(|one| one.values.len() > MAX_FILTER_VALUES) {
+        let message = "The maximum number of filter values specified on a single call is 200";
+        return Err(Refusal::new(400, "FilterLimitExceeded", message));
+    }
+    if let Some(unknown) = filters.iter().find(|filter| !is_supported(filter.name)) {
+        let message = format!("The filter '{}' is invalid", unknown.name);
+        return Err(Refusal::new(400, "InvalidParameterValue", message));
+    }
+    Ok(())
 }
 
 pub(super) fn describe_zones(world: &World) -> String {
@@ -226,85 +291,4 @@ pub(super) fn matches_tags(tags: &BTreeMap<String, String>, filter: &Filter) -> 
         None if filter.name == "tag-value" => tags.values().any(among),
         None => tags.keys().any(among),
     }
-}
-
-fn write_instance(xml: &mut Xml, instance: &Instance, settings: &Settings) {
-    let (code, state) = instance.state.code_and_name();
-    xml.text("instanceId", &instance.id);
-    xml.text("imageId", "ami-0123456789abcdef0");
-    xml.element("instanceState", |xml| {
-        xml.text("code", code);
-        xml.text("name", state);
-    });
-    xml.text("instanceType", &instance.instance_type);
-    xml.text(
-        "launchTime",
-        instance.launched_at.strftime("%Y-%m-%dT%H:%M:%S.000Z"),
-    );
-    xml.element("placement", |xml| {
-        xml.text("availabilityZone", &instance.zone);
-        let zone_id = settings.zone_id_in_placement.then(|| instance.zone_id());
-        xml.optional("availabilityZoneId", zone_id);
-        xml.text("tenancy", "default");
-    });
-    xml.text("architecture", "x86_64");
-    xml.optional("instanceLifecycle", instance.spot.then_some("spot"));
-    xml.list(("tagSet", "item"), &instance.tags, |xml, (key, value)| {
-        xml.text("key", key);
-        xml.text("value", value);
-    });
-    if instance.state == State::Terminated {
-        for empty in ["privateDnsName", "dnsName", "networkInterfaceSet"] {
-            xml.text(empty, "");
-        }
-        return;
-    }
-    xml.text("privateDnsName", &instance.private_dns_name);
-    xml.text("dnsName", instance.public_dns_name.as_deref().unwrap_or(""));
-    xml.text("vpcId", "vpc-1");
-    xml.text("subnetId", "subnet-1");
-    xml.optional("privateIpAddress", instance.ipv4());
-    xml.optional("ipv6Address", instance.ipv6());
-    xml.optional("ipAddress", instance.public_ip);
-    let mut interfaces: Vec<_> = instance.interfaces.iter().collect();
-    if settings.shuffle {
-        fastrand::shuffle(&mut interfaces);
-    }
-    xml.list(("networkInterfaceSet", "item"), interfaces, write_interface);
-}
-
-fn write_interface(xml: &mut Xml, interface: &Interface) {
-    let mac = interface.mac();
-    xml.text(
-        "networkInterfaceId",
-        format!("eni-{}", mac.replace(':', "")),
-    );
-    xml.text("status", &interface.status);
-    xml.text("macAddress", mac);
-    xml.optional("privateIpAddress", interface.ipv4s.first());
-    xml.element("attachment", |xml| {
-        xml.text("deviceIndex", interface.device);
-        xml.text("networkCardIndex", interface.card);
-        let attached = interface.status == "in-use";
-        xml.text(
-            "status",
-            if attached {
-                "attached"
-            } else {
-                &interface.status
-            },
-        );
-    });
-    let ipv4s = interface.ipv4s.iter().enumerate();
-    xml.list(
-        ("privateIpAddressesSet", "item"),
-        ipv4s,
-        |xml, (index, ip)| {
-            xml.text("privateIpAddress", ip);
-            xml.text("primary", index == 0);
-        },
-    );
-    xml.list(("ipv6AddressesSet", "item"), &interface.ipv6s, |xml, ip| {
-        xml.text("ipv6Address", ip);
-    });
 }

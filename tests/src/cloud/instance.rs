@@ -40,6 +40,8 @@ pub struct Instance {
     pub state: State,
     pub tags: BTreeMap<String, String>,
     pub launched_at: Timestamp,
+    /// The cloud sets it when the state turns to terminated, unless it is set already.
+    pub terminated_at: Option<Timestamp>,
     pub private_dns_name: String,
     pub public_ip: Option<Ipv4Addr>,
     pub public_dns_name: Option<String>,
@@ -53,6 +55,8 @@ pub struct Instance {
     pub visible_at: Option<Instant>,
     pub group: Option<Membership>,
     pub imds: Imds,
+    /// XML that leads its record and its interfaces' own, as from an EC2 newer than any SDK.
+    pub unknown_elements: String,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +68,8 @@ pub struct Interface {
     /// The primary one first.
     pub ipv4s: Vec<Ipv4Addr>,
     pub ipv6s: Vec<Ipv6Addr>,
+    /// Such as `2001:db8:0:0:1::/80`.
+    pub ipv6_prefixes: Vec<String>,
 }
 
 /// An instance's place in an Auto Scaling group.
@@ -110,6 +116,7 @@ impl Instance {
             state: State::Running,
             tags: [(CLUSTER_TAG.into(), "owned".into())].into(),
             launched_at: Timestamp::now(),
+            terminated_at: None,
             private_dns_name: format!("ip-{}.ec2.internal", ip.to_string().replace('.', "-")),
             public_ip: None,
             public_dns_name: None,
@@ -120,6 +127,7 @@ impl Instance {
             visible_at: None,
             group: None,
             imds: Imds::default(),
+            unknown_elements: String::new(),
         }
     }
 
@@ -150,6 +158,18 @@ impl Instance {
         self.interfaces
             .iter()
             .min_by_key(|one| (one.card, one.device))
+    }
+
+    pub fn interface_id(&self, interface: &Interface) -> String {
+        let serial = &self.id[self.id.len().saturating_sub(12)..];
+        let Interface { card, device, .. } = interface;
+        format!("eni-0{card:02x}{device:02x}{}", serial.replace("i-", ""))
+    }
+
+    pub(super) fn note_termination(&mut self) {
+        if self.state == State::Terminated {
+            self.terminated_at.get_or_insert_with(Timestamp::now);
+        }
     }
 
     /// The primary interface's first IPv4 address.
@@ -211,6 +231,7 @@ impl Interface {
             status: "in-use".into(),
             ipv4s,
             ipv6s,
+            ipv6_prefixes: Vec::new(),
         }
     }
 

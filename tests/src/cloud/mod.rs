@@ -17,11 +17,13 @@
 
 mod api;
 mod auto_scaling;
+mod damage;
 mod ec2;
 mod imds;
 mod instance;
 mod paging;
 mod quota;
+mod record;
 mod server;
 mod wire;
 
@@ -34,6 +36,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 pub use api::{Action, Call, Fault, Outcome};
+pub use damage::Damage;
 pub use imds::ImdsRequest;
 pub use instance::{Group, Imds, Instance, Interface, Membership, State};
 pub use quota::{Bucket, Preset, Quota};
@@ -67,6 +70,9 @@ pub struct Settings {
     pub empty_pages: bool,
     /// Lists instances and their interfaces in a new order each time. On by default.
     pub shuffle: bool,
+    /// Each page of instances or interfaces repeats some of its records, and holds some that
+    /// nobody asked for.
+    pub noisy_pages: bool,
     /// DescribeInstances fails unless it has `InstanceId.N` and none of them is in this zone.
     pub zone_outage: Option<String>,
     /// Every listing succeeds and is empty.
@@ -122,6 +128,7 @@ impl Cloud {
                 page_size: None,
                 empty_pages: false,
                 shuffle: true,
+                noisy_pages: false,
                 zone_outage: None,
                 wrong_account: false,
                 zone_id_in_placement: true,
@@ -193,7 +200,8 @@ impl Cloud {
     }
 
     /// Adds an instance, or replaces the one with its id.
-    pub fn put(&self, instance: Instance) {
+    pub fn put(&self, mut instance: Instance) {
+        instance.note_termination();
         (self.world.lock().instances).insert(instance.id.clone(), instance);
     }
 
@@ -206,7 +214,33 @@ impl Cloud {
     pub fn update<T>(&self, id: &str, edit: impl FnOnce(&mut Instance) -> T) -> T {
         let mut world = self.world.lock();
         let instance = world.instances.get_mut(id);
-        edit(instance.unwrap_or_else(|| panic!("there is no instance {id}")))
+        let instance = instance.unwrap_or_else(|| panic!("there is no instance {id}"));
+        let result = edit(instance);
+        instance.note_termination();
+        result
+    }
+
+    /// What DescribeInstances sends inside that instance's `<item>`. Panics if there is none.
+    pub fn record(&self, id: &str) -> String {
+        let (instance, mut xml) = (self.instance(id), wire::Xml::default());
+        record::write_instance(&mut xml, &instance, &self.world.lock().settings);
+        xml.0
+    }
+
+    /// What DescribeNetworkInterfaces sends inside the `<item>` of each of its interfaces.
+    pub fn interface_records(&self, id: &str) -> Vec<String> {
+        let instance = self.instance(id);
+        let records = instance.interfaces.iter().map(|interface| {
+            let mut xml = wire::Xml::default();
+            record::write_interface(&mut xml, &instance, interface, true);
+            xml.0
+        });
+        records.collect()
+    }
+
+    /// Puts them in the order in which they are listed while [`Settings::shuffle`] is off.
+    pub fn sort_as_listed(instances: &mut [Instance]) {
+        instances.sort_by_key(|instance| paging::rank(0, &instance.id));
     }
 
     /// Forgets it, as EC2 does some time after termination.

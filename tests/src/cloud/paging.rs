@@ -26,12 +26,7 @@ pub(super) fn page<'a, T>(
         None if settings.shuffle => [fastrand::u64(..), 0, 0],
         None => [0; 3],
     };
-    let rank = |key: &str| {
-        let mut hasher = DefaultHasher::new();
-        (seed, key).hash(&mut hasher);
-        hasher.finish()
-    };
-    let ranked = items.into_iter().map(|(key, item)| (rank(key), item));
+    let ranked = items.into_iter().map(|(key, item)| (rank(seed, key), item));
     let mut rest: Vec<_> = ranked.filter(|(rank, _)| *rank > after).collect();
     rest.sort_by_key(|(rank, _)| *rank);
 
@@ -47,6 +42,18 @@ pub(super) fn page<'a, T>(
         items: rest.into_iter().map(|(_, item)| item).collect(),
         next_token: more.then(|| format!("{seed}/{}/{last}", number + 1)),
     })
+}
+
+/// An item's place in the listings with that seed. Without shuffling the seed is 0.
+pub(super) fn rank(seed: u64, key: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (seed, key).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Which page the token asks for. The first is 0.
+pub(super) fn number(token: Option<&str>) -> u64 {
+    token.and_then(parse).map_or(0, |[_, number, _]| number)
 }
 
 fn parse(token: &str) -> Option<[u64; 3]> {

@@ -13,6 +13,7 @@ pub enum Bucket {
     InstancesById,
     /// With no id, filter or paging.
     AllInstances,
+    Interfaces,
     Zones,
     Topology,
     /// Shared by all of that service's actions.
@@ -47,6 +48,8 @@ pub enum Preset {
     Blackout,
     /// A reported but unconfirmed quota: 100 to 500 calls a second, by the shape of the call
     Generous,
+    /// No call is refused
+    Unlimited,
 }
 
 impl Preset {
@@ -56,6 +59,7 @@ impl Preset {
             Self::Scarce => "scarce",
             Self::Blackout => "blackout",
             Self::Generous => "generous",
+            Self::Unlimited => "unlimited",
         }
     }
 
@@ -68,9 +72,11 @@ impl Preset {
             Self::Scarce => (Quota::new(5.0, 1.0), Quota::new(1.0, 1.0)),
             Self::Blackout => (Quota::NONE, Quota::NONE),
             Self::Generous => (standard, Quota::new(5.0, 2.0)),
+            Self::Unlimited => (Quota::UNLIMITED, Quota::UNLIMITED),
         };
         let mut quotas = vec![
             (Instances, describes),
+            (Interfaces, describes),
             (Zones, describes),
             (AutoScaling, describes),
             (Topology, topology),
@@ -83,7 +89,7 @@ impl Preset {
                 (InstancesById, Quota::new(250.0, 250.0)),
                 (AllInstances, Quota::new(50.0, 10.0)),
             ]),
-            Self::Scarce | Self::Blackout => {}
+            Self::Scarce | Self::Blackout | Self::Unlimited => {}
         }
         quotas
     }
@@ -192,6 +198,7 @@ mod tests {
             (Preset::Healthy, 1299),
             (Preset::Scarce, 64),
             (Preset::Blackout, 0),
+            (Preset::Unlimited, 60_000),
         ] {
             let start = Instant::now();
             let mut buckets = Buckets::new(start);

@@ -87,7 +87,7 @@ impl Refusal {
 const REQUEST_ID: &str = "00000000-0000-4000-8000-000000000000";
 
 #[derive(Default)]
-pub(super) struct Xml(String);
+pub(super) struct Xml(pub String);
 
 impl Xml {
     pub fn ec2_response(action: &str, content: impl FnOnce(&mut Self)) -> String {
@@ -127,6 +127,11 @@ impl Xml {
                 xml.0 += &raw.replace('<', "&lt;").replace('>', "&gt;");
             }
         });
+    }
+
+    /// Adds text that is XML already.
+    pub fn verbatim(&mut self, xml: &str) {
+        self.0 += xml;
     }
 
     pub fn optional(&mut self, name: &str, value: Option<impl Display>) {

@@ -10,7 +10,8 @@ use aws_sdk_ec2::operation::describe_instances::DescribeInstancesOutput;
 use aws_sdk_ec2::types::{Filter, Instance};
 use muster_testbed::Cloud;
 use muster_testbed::cloud::{
-    Action, CLUSTER_TAG, Fault, Group, Interface, Outcome, Preset, REGION, State,
+    Action, Bucket, CLUSTER_TAG, Damage, Fault, Group, Interface, Outcome, Preset, Quota, REGION,
+    State,
 };
 
 async fn start() -> Result<(Cloud, aws_sdk_ec2::Client, aws_sdk_autoscaling::Client)> {
@@ -99,6 +100,15 @@ async fn an_instance_arrives_whole() -> Result<()> {
         second.ipv6_addresses()[0].ipv6_address(),
         Some("2001:db8::b")
     );
+    assert!(second.association().is_none());
+    let mut interfaces = found.network_interfaces().iter();
+    let first = interfaces.find(|one| one.attachment().unwrap().device_index() == Some(0));
+    let first = first.unwrap();
+    assert_eq!(first.private_ip_address(), found.private_ip_address());
+    assert_eq!(
+        first.association().unwrap().public_ip(),
+        Some("203.0.113.7")
+    );
 
     let topology = ec2
         .describe_instance_topology()
@@ -113,6 +123,124 @@ async fn an_instance_arrives_whole() -> Result<()> {
         (&*call.caller, &call.ids, call.by_id),
         ("AKIATEST", &vec![launched.id], true)
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_terminated_instance_says_since_when() -> Result<()> {
+    let (cloud, ec2, _) = start().await?;
+    let id = cloud.launch_with(|instance| instance.spot = true).id;
+    let describe = async || {
+        let output = ec2.describe_instances().instance_ids(&id).send().await;
+        instances(output.unwrap()).remove(0)
+    };
+    let running = describe().await;
+    assert_eq!(running.state_transition_reason(), Some(""));
+    assert_eq!(running.instance_lifecycle().unwrap().as_str(), "spot");
+
+    let before = jiff::Timestamp::now();
+    cloud.update(&id, |instance| instance.state = State::Terminated);
+    assert!(cloud.instance(&id).terminated_at >= Some(before));
+    cloud.update(&id, |instance| {
+        instance.terminated_at = "2026-12-27T05:00:00Z".parse().ok();
+    });
+    let terminated = describe().await;
+    assert_eq!(
+        terminated.state_transition_reason(),
+        Some("User initiated (2026-12-27 05:00:00 GMT)")
+    );
+    assert!(terminated.network_interfaces().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn interfaces_are_listed_by_instance_from_a_bucket_of_their_own() -> Result<()> {
+    let (cloud, ec2, _) = start().await?;
+    let two = cloud.launch_with(|instance| {
+        instance.interfaces[0].ipv6_prefixes = vec!["2001:db8::/80".into()];
+        instance
+            .interfaces
+            .push(Interface::new(0, 1, &["10.0.1.9"]));
+    });
+    let one = cloud.launch();
+    let none = cloud.launch_with(|instance| instance.state = State::Terminated);
+    cloud.configure(|settings| settings.page_size = Some(2));
+    cloud.set_quota(Bucket::Instances, Quota::NONE);
+    let ids = [&*two.id, &one.id, &none.id, "i-0"];
+    let request = ec2.describe_network_interfaces().max_results(1000);
+    let request = request.filters(filter("attachment.instance-id", &ids));
+    let pages = request.clone().into_paginator().send();
+    let pages = pages.try_collect().await?;
+    let listed = pages.iter().flat_map(|page| page.network_interfaces());
+    let listed = listed.map(|found| {
+        let prefixes = found.ipv6_prefixes().iter();
+        (
+            found.attachment().unwrap().instance_id().unwrap(),
+            prefixes.filter_map(|one| one.ipv6_prefix()).collect(),
+        )
+    });
+    let expected = [
+        (&*two.id, vec!["2001:db8::/80"]),
+        (&two.id, vec![]),
+        (&one.id, vec![]),
+    ];
+    assert_eq!(
+        (pages.len(), listed.collect()),
+        (2, BTreeSet::from(expected))
+    );
+
+    cloud.set_quota(Bucket::Interfaces, Quota::NONE);
+    assert_eq!(code(request.send().await), "RequestLimitExceeded");
+    Ok(())
+}
+
+#[tokio::test]
+async fn noisy_pages_repeat_records_and_add_strangers() -> Result<()> {
+    let (cloud, ec2, _) = start().await?;
+    let (asked, own) = (cloud.launch().id, cloud.own_instance_id());
+    cloud.configure(|settings| settings.noisy_pages = true);
+    let found = instances(ec2.describe_instances().instance_ids(&asked).send().await?);
+    let mut ids: Vec<_> = found.iter().filter_map(Instance::instance_id).collect();
+    ids.sort();
+    assert_eq!(ids, [&own, &asked, &asked]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_damage_is_done_to_its_page_alone_and_comes_with_status_200() -> Result<()> {
+    let cloud = Cloud::start()?;
+    (0..3).for_each(|_| drop(cloud.launch()));
+    cloud.configure(|settings| (settings.page_size, settings.shuffle) = (Some(2), false));
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let first_page = async || {
+        let request = client.post(cloud.endpoint());
+        let request = request.header("authorization", "Credential=AKIATEST/");
+        let request = request.body("Action=DescribeInstances&MaxResults=5");
+        let response = request.send().await.unwrap();
+        assert_eq!(response.status(), 200);
+        response.text().await.unwrap()
+    };
+    let whole = first_page().await;
+    for (how, records, ending) in [
+        (Damage::BetweenRecords, 1, "</networkInterfaceSet></item>"),
+        (Damage::InsideRecord, 1, "</privateDnsNameOptions>"),
+        (Damage::InsideValue, 1, "<instanceType>m5.larg"),
+        (Damage::BeforeToken, 2, "</reservationSet>"),
+        (Damage::EmptyBody, 0, ""),
+        (Damage::EmptyRoot, 0, "/\"></DescribeInstancesResponse>"),
+        (Damage::OtherAction, 0, "</DescribeVolumesResponse>"),
+        (Damage::WebPage, 0, "</html>"),
+    ] {
+        let damage = |page| Some(Fault::Damaged { how, page });
+        cloud.set_fault(Action::DescribeInstances, damage(0));
+        let damaged = first_page().await;
+        assert!(damaged.ends_with(ending), "{how:?}: {damaged}");
+        assert_eq!(damaged.matches("<instanceId>").count(), records, "{how:?}");
+        cloud.set_fault(Action::DescribeInstances, damage(1));
+        assert_eq!(first_page().await, whole);
+    }
+    let damaged = cloud.count_calls(|call| call.outcome == Outcome::Damaged);
+    assert_eq!(damaged, Damage::ALL.len());
     Ok(())
 }
 
