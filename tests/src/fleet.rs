@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::client::Body;
 use kube::{Client, ResourceExt};
@@ -179,8 +180,44 @@ impl HollowNode {
 
     pub async fn set_ready(&self, ready: Ready) -> Result<()> {
         *self.ready.lock() = ready;
-        let conditions = node_object::conditions(ready, true);
+        let mut conditions = node_object::conditions(ready, true);
+        if ready == Ready::Unknown {
+            // That is the controller manager's word, and no heartbeat.
+            for condition in conditions.as_array_mut().into_iter().flatten() {
+                (condition.as_object_mut()).map(|fields| fields.remove("lastHeartbeatTime"));
+            }
+        }
         (self.patch_status(json!({"status": {"conditions": conditions}}))).await
+    }
+
+    /// As if its kubelet had last posted at that time, and it had been Unknown ever since.
+    pub async fn fall_silent_at(&self, time: Timestamp) -> Result<()> {
+        *self.ready.lock() = Ready::Unknown;
+        let mut conditions = node_object::conditions(Ready::Unknown, true);
+        for condition in conditions.as_array_mut().into_iter().flatten() {
+            condition["lastHeartbeatTime"] = json!(format!("{time:.0}"));
+            condition["lastTransitionTime"] = json!(format!("{time:.0}"));
+        }
+        (self.patch_status(json!({"status": {"conditions": conditions}}))).await
+    }
+
+    /// Writes its kubelet's Lease as renewed at that time. A hollow node has none until then.
+    pub async fn renew_lease_at(&self, time: Timestamp) -> Result<()> {
+        let name = &self.name;
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": name, "namespace": "kube-node-lease"},
+            "spec": {
+                "holderIdentity": name,
+                "leaseDurationSeconds": 40,
+                "renewTime": format!("{time:.6}"),
+            },
+        });
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+        let request = http::Request::patch(format!("{leases}/{name}?fieldManager=kubelet"));
+        let body = serde_json::to_vec(&lease)?;
+        (self.send(request, "application/apply-patch+yaml", body)).await
     }
 
     /// One heartbeat: the times in the conditions move, and nothing else changes.

@@ -24,7 +24,8 @@ pub const OPERATOR_USER: &str = "muster-operator";
 #[derive(Clone)]
 #[must_use]
 pub struct OperatorCommand {
-    kubeconfig: Kubeconfig,
+    kubeconfig: Option<Kubeconfig>,
+    plain_port: Option<u16>,
     cloud_config: Option<Vec<u8>>,
     arguments: Vec<String>,
     environment: Vec<(OsString, Option<OsString>)>,
@@ -32,9 +33,15 @@ pub struct OperatorCommand {
 
 impl OperatorCommand {
     pub fn new(kubeconfig: &Kubeconfig, cloud: &Cloud) -> Self {
+        Self::without_cluster(cloud).kubeconfig(kubeconfig)
+    }
+
+    /// With a kubeconfig that names a loopback port on which nothing listens.
+    pub fn without_cluster(cloud: &Cloud) -> Self {
         let environment = cloud.environment(OPERATOR_KEY).into_iter();
         Self {
-            kubeconfig: kubeconfig.clone(),
+            kubeconfig: None,
+            plain_port: None,
             cloud_config: Some(format!("[Global]\nKubernetesClusterID = {CLUSTER_ID}\n").into()),
             arguments: Vec::new(),
             environment: (environment.map(|(key, value)| (key.into(), Some(value.into()))))
@@ -63,7 +70,13 @@ impl OperatorCommand {
     }
 
     pub fn kubeconfig(mut self, kubeconfig: &Kubeconfig) -> Self {
-        self.kubeconfig = kubeconfig.clone();
+        self.kubeconfig = Some(kubeconfig.clone());
+        self
+    }
+
+    /// Has it take that loopback port for its API server, in plain HTTP and with no credentials.
+    pub fn through_plain_port(mut self, port: u16) -> Self {
+        (self.kubeconfig, self.plain_port) = (None, Some(port));
         self
     }
 
@@ -82,8 +95,16 @@ impl OperatorCommand {
     pub fn spawn(&self) -> Result<Operator> {
         let folder = Scratch::new()?;
         let port = Port::reserve()?;
+        let closed_port = Port::reserve()?;
+        let kubeconfig = match &self.kubeconfig {
+            Some(kubeconfig) => kubeconfig.path().to_owned(),
+            None => {
+                let port = self.plain_port.unwrap_or(closed_port.number());
+                folder.write("kubeconfig", plain_kubeconfig(port))?
+            }
+        };
         let mut defaults = vec![
-            ("--kubeconfig", self.kubeconfig.path().display().to_string()),
+            ("--kubeconfig", kubeconfig.display().to_string()),
             ("--cloud-provider", "aws".into()),
             ("--metrics-bind-address", format!("127.0.0.1:{port}")),
         ];
@@ -109,6 +130,7 @@ impl OperatorCommand {
         Ok(Operator {
             process: Process::spawn(command.args(&self.arguments))?,
             port,
+            _closed_port: closed_port,
             _folder: folder,
         })
     }
@@ -126,10 +148,23 @@ impl OperatorCommand {
     }
 }
 
+fn plain_kubeconfig(port: u16) -> String {
+    let kubeconfig = serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "plain",
+        "contexts": [{"name": "plain", "context": {"cluster": "plain", "user": "nobody"}}],
+        "clusters": [{"name": "plain", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
+        "users": [{"name": "nobody", "user": {}}],
+    });
+    kubeconfig.to_string()
+}
+
 /// A running operator. Signals, output, exit status and usage are those of [`Process`].
 pub struct Operator {
     process: Process,
     port: Port,
+    _closed_port: Port,
     _folder: Scratch,
 }
 

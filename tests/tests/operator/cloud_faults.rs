@@ -1,10 +1,12 @@
-use muster_testbed::cloud::{Action, Fault, Outcome, ZONES};
+use std::collections::HashSet;
+
+use muster_testbed::cloud::{Action, Fault, Outcome, State, ZONES};
 use muster_testbed::{Boot, Ready, TestBed, eventually, throughout};
 
 use crate::support::*;
 
-/// While AWS fails that way, reports go through one worker and nothing is deleted; afterwards the
-/// rest follow.
+/// While AWS fails that way, reports go through one worker and no instance is taken for absent;
+/// afterwards the rest follow, and only the Node that is really dead goes.
 async fn survives(fault: Fault, advice: &str) {
     let bed = TestBed::start().await.unwrap();
     bed.cloud.set_fault_everywhere(Some(fault));
@@ -12,6 +14,9 @@ async fn survives(fault: Fault, advice: &str) {
         .boot(10, &Boot::stock_kops().ready(Ready::Unknown))
         .await
         .unwrap();
+    let _witness = boot_one(&bed, &Boot::stock_kops().ready(Ready::True)).await;
+    let dead = boot_one(&bed, &Boot::stock_kops().ready(Ready::Unknown)).await;
+    bed.cloud.remove(&dead.instance_id);
     let watch = bed.plane.watch_nodes().await.unwrap();
     let operator = hasty(&bed)
         .arg("--concurrent-node-syncs=1")
@@ -31,10 +36,26 @@ async fn survives(fault: Fault, advice: &str) {
         operator.stderr().contains(advice)
     })
     .await;
+    eventually("the failures have outlasted the grace period", async || {
+        span(&lookups(&bed)) > GRACE * 2
+    })
+    .await;
     assert!(operator.is_healthy().await && operator.is_ready().await);
-    bed.cloud.set_fault_everywhere(None);
-    verified(&operator, 20).await;
     assert_eq!(watch.deleted(), [""; 0]);
+    let held_back = operator.metric("muster_deletions_held_back").await;
+    assert_eq!(held_back, Some(0.0));
+    // A failure that passed for an empty answer would make this `UnknownToEC2`.
+    event(&bed, &dead, "WaitingForEC2").await;
+    let mut reasons = events(&bed).await.into_iter().flat_map(|one| one.reason);
+    assert_eq!(reasons.find(|reason| reason != "WaitingForEC2"), None);
+
+    let mended = std::time::Instant::now();
+    bed.cloud.set_fault_everywhere(None);
+    verified(&operator, 21).await;
+    eventually("a Node is deleted", async || !watch.deleted().is_empty()).await;
+    assert_eq!(watch.deleted(), [&*dead.name]);
+    // Its grace period began with the first answer, not with the first failure.
+    assert!(watch.get(&dead.name).unwrap().deleted.unwrap() >= mended + GRACE);
 }
 
 #[tokio::test]
@@ -66,21 +87,42 @@ async fn in_a_zone_outage_the_other_zones_are_asked_by_id() {
     bed.cloud.update(&late.instance_id, |instance| {
         instance.hide_for(std::time::Duration::from_secs(3600))
     });
+    // With a Ready Node in each zone and a dead one in two, deletion is within reach.
+    let ready = Boot::stock_kops().ready(Ready::True);
+    bed.fleet.boot(ZONES.len(), &ready).await.unwrap();
+    let dead_in = async |zone: &str| {
+        let instance = bed.cloud.launch_with(|one| one.zone = zone.into());
+        let silent = Boot::stock_kops().ready(Ready::Unknown);
+        let node = bed.fleet.boot_on(&instance, &silent).await.unwrap();
+        set_state(&bed, &node, State::Terminated);
+        node
+    };
+    let (dead, dead_in_the_dark) = (dead_in(ZONES[2].0).await, dead_in(lost).await);
     let watch = bed.plane.watch_nodes().await.unwrap();
     let operator = hasty(&bed).start().await.unwrap();
-    verified(&operator, 19).await;
-    assert!(
-        lookups(&bed)
-            .iter()
-            .all(|call| call.outcome != Outcome::Ok || call.by_id)
-    );
+    verified(&operator, 21).await;
+    deleted(&bed, &dead).await;
+    throughout(A_WHILE, "the lost zone does not look absent", async || {
+        let held_back = operator.metric("muster_deletions_held_back").await;
+        // The late one does, with nothing to bear it out.
+        watch.deleted().len() <= 1 && held_back.unwrap() <= 1.0
+    })
+    .await;
+    // A zone is asked about in one call, and not instance by instance.
+    let answered = lookups(&bed).into_iter();
+    let mut answered = answered.filter(|call| call.outcome == Outcome::Ok);
+    let first = answered.next().unwrap().ids;
+    let zones: HashSet<_> = first.iter().map(|id| bed.cloud.instance(id).zone).collect();
+    assert!(first.len() >= 10 && zones.len() == 1, "{first:?}");
 
     bed.cloud
         .update(&late.instance_id, |instance| instance.visible_at = None);
-    verified(&operator, 20).await;
+    verified(&operator, 22).await;
     bed.cloud.configure(|settings| settings.zone_outage = None);
-    verified(&operator, 30).await;
-    assert_eq!(watch.deleted(), [""; 0]);
+    verified(&operator, 33).await;
+    eventually("a second Node goes", async || watch.deleted().len() > 1).await;
+    let gone = HashSet::from_iter(watch.deleted());
+    assert_eq!(gone, HashSet::from([dead.name, dead_in_the_dark.name]));
 }
 
 #[tokio::test]

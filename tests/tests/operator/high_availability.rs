@@ -7,7 +7,6 @@ use muster_testbed::{
 
 use crate::support::*;
 
-const LEADS: &str = "leader_election_master_status";
 const SHORT_LEASE: [&str; 3] = [
     "--leader-elect-lease-duration=10s",
     "--leader-elect-renew-deadline=7s",

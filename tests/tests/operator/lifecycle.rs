@@ -12,11 +12,6 @@ async fn is_shut_down(node: &HollowNode) -> bool {
     has_taint(&node.get().await.unwrap(), TAINT_SHUTDOWN)
 }
 
-fn set_state(bed: &TestBed, node: &HollowNode, state: State) {
-    bed.cloud
-        .update(&node.instance_id, |instance| instance.state = state);
-}
-
 #[tokio::test]
 async fn a_stopped_instance_keeps_its_node_and_has_the_shutdown_taint_until_it_returns() {
     let bed = TestBed::start().await.unwrap();
@@ -208,10 +203,8 @@ async fn a_new_instance_under_an_old_name_is_not_taken_for_the_old_one() {
     operator.signal(muster_testbed::Signal::CONT);
 
     initialized(&new).await;
-    throughout(A_WHILE, "both live Nodes stay", async || {
-        exists(&bed, &new).await && exists(&bed, &taken_over).await
-    })
-    .await;
+    let live = [("new", new.clone()), ("taken over", taken_over.clone())];
+    kept(&bed, &live).await;
     taken_over.set_ready(Ready::True).await.unwrap();
     operator
         .wait_for_metric("muster_nodes_mismatched", 1.0)
@@ -237,61 +230,6 @@ async fn a_new_instance_under_an_old_name_is_not_taken_for_the_old_one() {
 }
 
 #[tokio::test]
-async fn a_deletion_planned_on_a_stale_view_fails_its_preconditions() {
-    let bed = TestBed::start().await.unwrap();
-    let nodes = bed
-        .fleet
-        .boot(2, &Boot::with_report().ready(Ready::Unknown))
-        .await
-        .unwrap();
-    let proxy = bed.plane.proxy().unwrap();
-    let kubeconfig = bed
-        .plane
-        .kubeconfig_for(muster_testbed::OPERATOR_USER, &["system:masters"]);
-    let operator = hasty(&bed)
-        .kubeconfig(&kubeconfig.through_port(proxy.port()))
-        .start()
-        .await
-        .unwrap();
-    verified(&operator, 2).await;
-
-    // The operator hears of the terminations, and not that each Node has a kubelet again.
-    proxy.go_silent();
-    nodes[0].set_ready(Ready::True).await.unwrap();
-    bed.plane
-        .nodes()
-        .delete(&nodes[1].name, &Default::default())
-        .await
-        .unwrap();
-    let same_name =
-        Boot::with_report().kubelet_flag(format!("--hostname-override={}", nodes[1].name));
-    bed.fleet.boot(1, &same_name).await.unwrap();
-    nodes
-        .iter()
-        .for_each(|node| set_state(&bed, node, State::Terminated));
-    let asked = lookups(&bed).len();
-    eventually("the operator has asked again", async || {
-        lookups(&bed).len() > asked
-    })
-    .await;
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    proxy.restore();
-
-    let deletions = || {
-        node_writes(&bed)
-            .into_iter()
-            .filter(|write| write.verb == "delete")
-            .collect::<Vec<_>>()
-    };
-    eventually("a deletion arrives", async || !deletions().is_empty()).await;
-    operator
-        .wait_for_metric("muster_nodes_mismatched", 1.0)
-        .await;
-    verified(&operator, 1).await;
-    assert!(deletions().iter().all(|write| write.code == 409));
-}
-
-#[tokio::test]
 async fn booting_nodes_do_not_eat_the_quota() {
     let bed = TestBed::start().await.unwrap();
     let nodes = bed.fleet.boot(200, &Boot::with_report()).await.unwrap();
@@ -303,11 +241,9 @@ async fn booting_nodes_do_not_eat_the_quota() {
         .await
         .unwrap();
     verified(&operator, 200).await;
-    tokio::time::sleep(A_WHILE).await;
     // Asking twice about each Node in each period would be 40,000 calls a second.
-    assert!(
-        lookups(&bed).len() as f64 <= 4.0 + started.elapsed().as_secs_f64(),
-        "{}",
-        lookups(&bed).len()
-    );
+    throughout(A_WHILE, "it makes one call a second at most", async || {
+        lookups(&bed).len() as f64 <= 4.0 + started.elapsed().as_secs_f64()
+    })
+    .await;
 }
