@@ -2,20 +2,20 @@
 
 use jiff::Timestamp;
 
+use crate::blocker::{Blocker, Example};
 use crate::cluster::{Cluster, State};
-use crate::problem::{Example, Problem};
 use crate::records::GroupRecord;
 use crate::text::whole_seconds;
 
 const READ_THE_LOG: &str =
     "`kubectl logs -n kube-system -l app.kubernetes.io/name=muster-operator`";
 
-pub fn doubts(cluster: &Cluster, now: Timestamp) -> Vec<Problem> {
+pub fn doubts(cluster: &Cluster, now: Timestamp) -> Vec<Blocker> {
     if let Some(unreadable) = unreadable(cluster) {
         return vec![unreadable];
     }
     if cluster.groups.state == State::NotInstalled {
-        return vec![Problem::general(
+        return vec![Blocker::general(
             "NotInstalled",
             "This cluster has no NodeGroup CRD. Check the context, and install Muster's chart or \
              kops addon; the CRD alone is deploy/crds/nodegroups.yaml.",
@@ -23,7 +23,7 @@ pub fn doubts(cluster: &Cluster, now: Timestamp) -> Vec<Problem> {
     }
     let mut doubts = Vec::from_iter(no_leader(cluster, now));
     if cluster.groups.items.is_empty() {
-        doubts.push(Problem::general(
+        doubts.push(Blocker::general(
             "NoNodeGroups",
             format!(
                 "There is no NodeGroup. The operator makes one for each Auto Scaling group with \
@@ -37,19 +37,19 @@ pub fn doubts(cluster: &Cluster, now: Timestamp) -> Vec<Problem> {
     for kind in Doubt::ALL {
         let examples = doubted.iter().filter(|(doubt, _)| *doubt == kind);
         let examples = examples.map(|(_, example)| example.clone()).collect();
-        doubts.extend(Problem::of(&format!("{kind:?}"), &kind.message(), examples));
+        doubts.extend(Blocker::of(&format!("{kind:?}"), &kind.message(), examples));
     }
     doubts
 }
 
-pub fn unreadable(cluster: &Cluster) -> Option<Problem> {
+pub fn unreadable(cluster: &Cluster) -> Option<Blocker> {
     cluster.states().into_iter().find_map(|state| match state {
-        State::Failed { message, .. } => Some(Problem::general("ClusterUnreadable", message)),
+        State::Failed { message, .. } => Some(Blocker::general("ClusterUnreadable", message)),
         _ => None,
     })
 }
 
-fn no_leader(cluster: &Cluster, now: Timestamp) -> Option<Problem> {
+fn no_leader(cluster: &Cluster, now: Timestamp) -> Option<Blocker> {
     if cluster.lease.state == State::Unwatched || cluster.leader(now).is_some() {
         return None;
     }
@@ -69,7 +69,7 @@ fn no_leader(cluster: &Cluster, now: Timestamp) -> Option<Problem> {
             _ => ("has no holder".into(), ""),
         },
     };
-    Some(Problem::general(
+    Some(Blocker::general(
         "NoLeader",
         format!(
             "The operator's Lease {why}. Nobody keeps the NodeGroups current. See \

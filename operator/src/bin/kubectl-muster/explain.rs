@@ -10,14 +10,14 @@ use kube::api::ListParams;
 use muster_crds::node_group::Reason;
 use serde::Serialize;
 
+use crate::blocker::Blocker;
 use crate::cli::Output;
 use crate::cluster::Cluster;
 use crate::connect::{Connection, describe};
 use crate::doubts::doubts;
-use crate::problem::Problem;
 use crate::records::NodeRecord;
 use crate::text::{self, ago, counted, paragraph, printable, span, table, whole_seconds};
-use crate::timeline::{Hold, Step, Subject};
+use crate::timeline::{Hold, Milestone, Subject};
 use crate::watches::Watches;
 
 const OPERATOR: &str = "muster-operator";
@@ -29,13 +29,13 @@ struct Report<'a> {
     node: Option<&'a str>,
     instance_id: Option<&'a str>,
     group: Option<&'a str>,
-    timeline: [Step; 5],
+    timeline: [Milestone; 5],
     waiting_for: Option<Hold>,
     /// Newest first.
     warnings: Vec<Warning>,
     notes: Vec<String>,
     /// Why the operator's view may be missing or old.
-    problems: Vec<Problem>,
+    problems: Vec<Blocker>,
 }
 
 #[derive(Serialize)]
@@ -215,9 +215,9 @@ fn render(report: &Report, now: Timestamp) -> String {
     text
 }
 
-fn rows(timeline: &[Step]) -> Vec<Vec<String>> {
+fn rows(timeline: &[Milestone]) -> Vec<Vec<String>> {
     let start = timeline.iter().find_map(|step| step.at);
-    let row = |step: &Step| {
+    let row = |step: &Milestone| {
         let time = match (step.reached, step.at) {
             (_, Some(time)) => whole_seconds(time),
             (Some(true), None) => "yes, time not recorded".into(),

@@ -3,6 +3,7 @@
 //! `watches` keeps a trimmed copy of the cluster. Each command turns that copy and the time into a
 //! report, which is plain data, and prints it as text or JSON.
 
+mod blocker;
 mod cli;
 mod cluster;
 mod connect;
@@ -10,7 +11,6 @@ mod doubts;
 mod explain;
 #[cfg(test)]
 mod fixtures;
-mod problem;
 mod records;
 mod status;
 mod text;

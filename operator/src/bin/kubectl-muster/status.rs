@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use muster_crds::node_group::{ApiHealth, NodeGroupStatus};
 use serde::Serialize;
 
+use crate::blocker::Blocker;
 use crate::cli::Output;
 use crate::cluster::Cluster;
 use crate::connect::Connection;
 use crate::doubts::doubts;
-use crate::problem::Problem;
 use crate::text::{self, paragraph, span, table, whole_seconds};
 use crate::watches::Watches;
 
@@ -39,7 +39,7 @@ struct Report<'a> {
     auto_scaling: Option<ApiHealth>,
     leader: Option<&'a str>,
     /// Why the figures may be missing or old.
-    problems: Vec<Problem>,
+    problems: Vec<Blocker>,
 }
 
 #[derive(Serialize)]

@@ -16,7 +16,7 @@ pub struct Subject<'a> {
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Step {
+pub struct Milestone {
     pub stage: Stage,
     /// `None` when nothing records it: the operator does not write to a Node just to say so.
     pub reached: Option<bool>,
@@ -65,8 +65,8 @@ impl<'a> Subject<'a> {
         claimed.map(InstanceId::as_str).or(listed)
     }
 
-    pub fn steps(&self) -> [Step; 5] {
-        let step = |stage, reached: Option<bool>, at: Option<Timestamp>| Step {
+    pub fn steps(&self) -> [Milestone; 5] {
+        let step = |stage, reached: Option<bool>, at: Option<Timestamp>| Milestone {
             stage,
             reached,
             at: at.filter(|_| reached == Some(true)),
@@ -96,7 +96,7 @@ impl<'a> Subject<'a> {
                 Some(self.node.is_some()),
                 node.registered_at,
             ),
-            Step {
+            Milestone {
                 source: node
                     .initialized_from
                     .clone()

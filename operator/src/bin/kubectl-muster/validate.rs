@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use crate::blocker::Blocker;
 use crate::cli::{Output, ValidateOptions};
 use crate::connect::Connection;
-use crate::problem::Problem;
 use crate::text::{self, counted, paragraph, span};
 use crate::verdict::{Verdict, judge};
 use crate::watches::Watches;
@@ -50,7 +50,7 @@ pub async fn run(
                 let message = format!("Good for {held}, but --count asks for {hold}.");
                 verdict
                     .problems
-                    .push(Problem::general("NotGoodForLongEnough", message));
+                    .push(Blocker::general("NotGoodForLongEnough", message));
                 verdict.valid = false;
                 break verdict;
             }
@@ -82,7 +82,7 @@ impl Progress {
         let line = if verdict.valid {
             format!("good; checking that it stays so for {}", seconds(hold))
         } else {
-            let headings: Vec<_> = verdict.problems.iter().map(Problem::heading).collect();
+            let headings: Vec<_> = verdict.problems.iter().map(Blocker::heading).collect();
             format!("waiting: {}", headings.join(", "))
         };
         if line != self.line && elapsed >= self.quiet_until {

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use muster_crds::node_group::Reason;
 use serde::Serialize;
 
+use crate::blocker::{Blocker, Example};
 use crate::cluster::{Cluster, State};
 use crate::doubts::{doubts, unreadable};
-use crate::problem::{Example, Problem};
 use crate::records::{NodeRecord, advice};
 use crate::text::counted;
 
@@ -45,7 +45,7 @@ pub struct Verdict {
     pub groups: u64,
     pub desired: u64,
     pub ready: u64,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<Blocker>,
     /// Worth knowing, but no failure.
     pub notes: Vec<String>,
 }
@@ -67,7 +67,7 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
     if ready < min_nodes && cluster.groups.state == State::Live {
         let have = counted(ready, "Ready node");
         let message = format!("The groups have {have}, and --min-nodes asks for {min_nodes}.");
-        problems.push(Problem::general("TooFewNodes", message));
+        problems.push(Blocker::general("TooFewNodes", message));
     }
     problems.extend(pod_problem(cluster));
     Verdict {
@@ -84,13 +84,13 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
     }
 }
 
-fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Problem> {
+fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Blocker> {
     let with_reason = |reason: &str, message: &str| {
         let examples = cluster.groups.items.values().filter_map(|group| {
             let condition = group.converged().filter(|c| c.reason == reason)?;
             Some(Example::group(&group.name, Some(condition.message.clone())))
         });
-        Problem::of(reason, message, examples.collect())
+        Blocker::of(reason, message, examples.collect())
     };
     let problems = [
         with_reason(
@@ -107,7 +107,7 @@ fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Problem> {
     problems.into_iter().flatten()
 }
 
-fn node_problems(cluster: &Cluster) -> Vec<Problem> {
+fn node_problems(cluster: &Cluster) -> Vec<Blocker> {
     let mut examples: BTreeMap<String, Vec<Example>> = BTreeMap::new();
     let mut named = BTreeSet::new();
     let mut instances = BTreeSet::new();
@@ -150,7 +150,7 @@ fn node_problems(cluster: &Cluster) -> Vec<Problem> {
     let counts = cluster.straggler_counts();
     let problems = NODE_CAUSES.iter().filter_map(|(cause, message)| {
         let count = counts.get(cause).copied().unwrap_or(0);
-        Problem::of_at_least(
+        Blocker::of_at_least(
             count,
             cause,
             message,
@@ -171,14 +171,14 @@ fn node_example(node: &NodeRecord, message: Option<String>) -> Example {
 }
 
 /// The last guards: whatever the cause, only converged groups whose Nodes are there may pass.
-fn unexplained(cluster: &Cluster, claimed_ready: u64) -> Option<Problem> {
+fn unexplained(cluster: &Cluster, claimed_ready: u64) -> Option<Blocker> {
     let unconverged = cluster.groups.items.values().filter_map(|group| {
         let condition = group.converged().filter(|c| c.status != "True")?;
         let message = format!("{}: {}", condition.reason, condition.message);
         Some(Example::group(&group.name, Some(message)))
     });
     let message = "The operator says that the group has not converged.";
-    Problem::of("NotConverged", message, unconverged.collect()).or_else(|| {
+    Blocker::of("NotConverged", message, unconverged.collect()).or_else(|| {
         let nodes = cluster.nodes.items.values();
         let ready = nodes.filter(|node| node.ready && !node.foreign).count() as u64;
         let message = format!(
@@ -186,11 +186,11 @@ fn unexplained(cluster: &Cluster, claimed_ready: u64) -> Option<Problem> {
              seconds, unless it runs with --initialize-only.",
             counted(claimed_ready, "Ready node")
         );
-        (ready < claimed_ready).then(|| Problem::general("OutdatedStatus", message))
+        (ready < claimed_ready).then(|| Blocker::general("OutdatedStatus", message))
     })
 }
 
-fn pod_problem(cluster: &Cluster) -> Option<Problem> {
+fn pod_problem(cluster: &Cluster) -> Option<Blocker> {
     let examples = cluster.pods.items.values().map(|pod| Example {
         pod: Some(pod.name.clone()),
         node: pod.node.clone(),
@@ -199,7 +199,7 @@ fn pod_problem(cluster: &Cluster) -> Option<Problem> {
         ..Example::default()
     });
     let message = "A system-cluster-critical or system-node-critical pod is not ready.";
-    Problem::of("CriticalPodNotReady", message, examples.collect())
+    Blocker::of("CriticalPodNotReady", message, examples.collect())
 }
 
 fn notes(cluster: &Cluster) -> Vec<String> {

@@ -13,7 +13,7 @@ fn headings(change: Change) -> Vec<String> {
     change(&mut cluster);
     let verdict = judge(&cluster, 0, NOW);
     assert_eq!(verdict.valid, verdict.problems.is_empty());
-    verdict.problems.iter().map(Problem::heading).collect()
+    verdict.problems.iter().map(Blocker::heading).collect()
 }
 
 fn add_node(cluster: &mut Cluster, record: NodeRecord) {

@@ -11,7 +11,7 @@ const MAX_EXAMPLES: usize = 100;
 const MAX_PRINTED_EXAMPLES: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Problem {
+pub struct Blocker {
     pub cause: String,
     /// How many are affected, among the examples or not.
     pub count: u64,
@@ -62,7 +62,7 @@ impl Example {
     }
 }
 
-impl Problem {
+impl Blocker {
     /// A problem of the cluster as a whole.
     pub fn general(cause: &str, message: impl Into<String>) -> Self {
         Self {
