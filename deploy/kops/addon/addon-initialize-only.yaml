@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "f50b6f152254c4b096f728ef954fec3d223c96fb950009dafa9480de94669d6b"
+      manifestHash: "220d6949062d03c4ca4acef218f7b494c737337dac6b59978c0f46a930160b13"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "d35a2e8704c0a231f0febcee3f68e441a165227614d4989ab2dcd98d440e265d"
+      manifestHash: "5dc26a971eea1e5c21fb15289390084bb87f38b0a9186eba8fa59eac1b3f4a87"
       selector:
         app.kubernetes.io/name: muster-operator
