@@ -23,6 +23,7 @@
 //! | [`ControlPlane`] | A real etcd and kube-apiserver, with kubeconfigs for any identity and a log of writes |
 //! | [`Cloud`] | EC2, Auto Scaling and IMDS on loopback, with quotas, faults and a log of calls |
 //! | [`Fleet`], [`HollowNode`] | Kubelets without a machine, acting as `system:node:NAME` |
+//! | [`kops`] | Nodes that boot through kops-controller, the real one or a stand-in |
 //! | [`kubelet`] | A machine in namespaces for a real kubelet, and a real kube-controller-manager |
 //! | [`NodeWatch`] | When each Node appeared and lost its taint |
 //! | [`Operator`] | The real `muster-operator` binary |
@@ -38,6 +39,8 @@ pub mod cloud;
 mod command;
 mod control_plane;
 mod fleet;
+mod isolation;
+pub mod kops;
 pub mod kubelet;
 mod node_object;
 mod node_watch;
@@ -54,6 +57,7 @@ pub use cloud::Cloud;
 pub use command::run_until_interrupted;
 pub use control_plane::{ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts};
 pub use fleet::{Boot, Fleet, HollowNode};
+pub use isolation::enter_isolation;
 pub use node_object::{Ready, has_taint, is_initialized};
 pub use node_watch::{NodeTimes, NodeWatch};
 pub use operator::{Metrics, OPERATOR_USER, Operator, OperatorCommand};

@@ -28,10 +28,18 @@ pub struct NodeTimes {
     pub deleted: Option<Instant>,
 }
 
+impl NodeTimes {
+    /// When it was first both schedulable and role-labelled.
+    pub fn usable(&self) -> Option<Instant> {
+        Some(self.initialized?.max(self.role_labelled?))
+    }
+}
+
 #[derive(Default)]
 struct Seen {
     by_uid: HashMap<String, NodeTimes>,
     initialized: usize,
+    usable: usize,
 }
 
 /// Survives restarts of the API server, and stops when dropped.
@@ -64,6 +72,11 @@ impl NodeWatch {
     /// How many of those have lost the taint.
     pub fn initialized(&self) -> usize {
         self.seen.lock().initialized
+    }
+
+    /// How many of those have their role label too.
+    pub fn usable(&self) -> usize {
+        self.seen.lock().usable
     }
 
     pub fn all(&self) -> Vec<NodeTimes> {
@@ -131,6 +144,7 @@ impl Seen {
             role_labelled: None,
             deleted: None,
         });
+        let was_usable = times.usable().is_some();
         let tainted = (node.spec.taints.iter()).any(|taint| taint.key == TAINT_UNINITIALIZED);
         if !tainted && times.initialized.is_none() {
             times.initialized = Some(now);
@@ -141,6 +155,7 @@ impl Seen {
         if labels.role.is_some() {
             times.role_labelled.get_or_insert(now);
         }
+        self.usable += usize::from(!was_usable && times.usable().is_some());
         times.deleted = deleted.then_some(now);
     }
 }

@@ -11,7 +11,7 @@ use super::results::{Cell, Run, percentile, seconds};
 use crate::cloud::Preset;
 use crate::{NodeTimes, NodeWatch};
 
-pub(super) const GAP: Duration = Duration::from_millis(20);
+const GAP: Duration = Duration::from_millis(20);
 const ONE_LATE_IN: usize = 20;
 const LATE_BY: Duration = Duration::from_secs(20);
 /// How long we wait beyond the moment from which every Node could be done.
@@ -92,7 +92,7 @@ pub(super) async fn run(bench: &Bench, cell: Cell, first_round: bool) -> Result<
     Ok(run)
 }
 
-pub(super) fn by_name(watch: &NodeWatch) -> HashMap<String, NodeTimes> {
+fn by_name(watch: &NodeWatch) -> HashMap<String, NodeTimes> {
     watch
         .all()
         .into_iter()

@@ -28,7 +28,7 @@ use clap::ValueEnum;
 pub use options::Options;
 pub use results::Check;
 
-use crate::programs;
+use crate::{enter_isolation, programs};
 use baseline::Baseline;
 use options::{Case, Contender, name};
 use results::{Cell, Sample, Series, seconds};
@@ -49,6 +49,7 @@ pub async fn run(options: Options) -> Result<()> {
     if cases.is_empty() {
         cases = Case::value_variants().to_vec();
         cases.retain(|case| options.upstream.is_some() || !needs_upstream(*case));
+        cases.retain(|case| options.kops_controller.is_some() || *case != Case::Kops);
     }
     cases.retain(|case| *case != Case::Report);
     if options.plan {
@@ -103,12 +104,16 @@ impl Bench {
             options.baseline.is_some() || !options.contenders.contains(&Contender::Baseline),
             "that needs --baseline, the path of another build of muster-operator"
         );
-        // Both may need the network, which upstream's namespace lacks.
+        ensure!(
+            options.kops_controller.is_some() || !cases.contains(&Case::Kops),
+            kops::NEEDS_PROGRAM
+        );
+        // Both may need the network, which the namespace lacks.
         programs::control_plane().await?;
         eprintln!("Building muster-operator");
         programs::workspace_binary("muster-operator")?;
-        if options.upstream.is_some() {
-            upstream::enter_isolation()?;
+        if options.upstream.is_some() || options.kops_controller.is_some() {
+            enter_isolation()?;
         }
         let mut bench = Self {
             upstream: options.upstream.as_deref().map(Upstream::new).transpose()?,

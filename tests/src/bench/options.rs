@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cloud::Preset;
 
+pub(super) const SMALL_KOPS_FLEET: usize = 1000;
+
 /// Races muster-operator against a bare client and, if given, the upstream
 /// cloud-controller-manager. Results add up in one folder, from which the table is made.
 #[derive(Clone, Parser)]
@@ -19,6 +21,9 @@ pub struct Options {
     /// A built aws-cloud-controller-manager. It runs in a network namespace with only loopback
     #[arg(long, value_name = "FILE")]
     pub(super) upstream: Option<PathBuf>,
+    /// A built kops-controller, for the kops case. It runs in that namespace too
+    #[arg(long, value_name = "FILE")]
+    pub(super) kops_controller: Option<PathBuf>,
     /// Another build of muster-operator, which takes turns with this one in the bursts
     #[arg(long, value_name = "FILE")]
     pub(super) baseline: Option<PathBuf>,
@@ -28,8 +33,8 @@ pub struct Options {
     /// Where results are kept
     #[arg(long, value_name = "FOLDER", default_value = "target/benchmark")]
     pub(super) out: PathBuf,
-    /// The size of the fleet [default: 5000; scale 50000, arrivals 1000, kops 500, differential
-    /// 300, soak 2000]
+    /// The size of the fleet [default: 5000; scale 50000, arrivals 1000, kops 1000 and 5000,
+    /// differential 300, soak 2000]
     #[arg(long, value_parser = value_parser!(u32).range(1..=500_000))]
     nodes: Option<u32>,
     /// How often a run that a target rests on is made, unless it hits its time limit [default: 3;
@@ -78,7 +83,7 @@ pub enum Case {
     Burst,
     /// Nodes arrive at 50 a second, and one in twenty is unknown to EC2 for 20 s
     Arrivals,
-    /// From launch to schedulable and role-labelled, with kops spending the same quota
+    /// From launch to schedulable and role-labelled, through the real kops-controller
     Kops,
     /// One pass over Nodes that are correct already
     Refresh,
@@ -101,9 +106,13 @@ pub enum Case {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Contender {
-    /// A bare client that lists the Nodes and makes the unavoidable patches
+    /// A bare client that lists the Nodes and makes the unavoidable patches. Under kops, Muster
+    /// without its gateway and an EC2 with no quota or latency
     Floor,
+    /// Under kops, with its gateway
     Muster,
+    /// Under kops only
+    MusterNoGateway,
     /// The build of muster-operator that --baseline names
     Baseline,
     /// With many workers and no API client limit
@@ -143,11 +152,18 @@ impl Options {
         self.nodes.unwrap_or(match case {
             Case::Scale => 50_000,
             Case::Arrivals => 1000,
-            Case::Kops => 500,
             Case::Differential => 300,
             Case::Soak => 2000,
             _ => 5000,
         }) as usize
+    }
+
+    /// Smallest first.
+    pub(super) fn sizes(&self, case: Case) -> Vec<usize> {
+        match (case, self.nodes) {
+            (Case::Kops, None) => vec![SMALL_KOPS_FLEET, self.nodes(case)],
+            _ => vec![self.nodes(case)],
+        }
     }
 
     pub(super) fn limit_or(&self, default: Duration) -> Duration {

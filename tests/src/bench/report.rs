@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::options::{Contender, name};
-use super::results::{Check, Cost, Run, Sample, Series};
+use super::options::{Case, Contender, name};
+use super::results::{Cell, Check, Cost, Run, Sample, Series};
 use super::{chart, targets};
 
 const COLUMNS: [&str; 15] = [
@@ -26,6 +26,17 @@ const COLUMNS: [&str; 15] = [
     "API writes (conflicts)",
     "CPU",
     "Peak memory",
+];
+
+const KOPS_COLUMNS: [&str; 8] = [
+    "Nodes under kops",
+    "Fleet",
+    "Cloud",
+    "Contender",
+    "Certified (as another)",
+    "Refusals",
+    "Timeouts",
+    "DescribeInstances of all callers (throttled)",
 ];
 
 pub(super) fn time(seconds: f64) -> String {
@@ -63,8 +74,10 @@ pub(super) fn write(folder: &Path) -> Result<Vec<Check>> {
             checks.iter().map(check_row),
         ),
         table(&COLUMNS, samples.values().map(sample_row)),
+        table(&KOPS_COLUMNS, samples.values().filter_map(kops_row)),
         table(&["Setting", "Value"], setting_rows),
     ];
+    let markdown = Vec::from_iter(markdown.into_iter().filter(|table| !table.is_empty()));
     let markdown = markdown.join("\n");
     let runs: Vec<_> = samples.values().flat_map(|sample| &sample.runs).collect();
     let json = json!({"setting": setting, "targets": checks, "runs": runs});
@@ -134,11 +147,7 @@ fn sample_row(sample: &Sample) -> Vec<String> {
         name(cell.case),
         cell.nodes.to_string(),
         name(cell.fleet),
-        if cell.contender == Contender::Floor {
-            "none".into()
-        } else {
-            name(cell.cloud)
-        },
+        cloud_name(cell),
         name(cell.contender),
         sample.runs.len().to_string(),
         done,
@@ -157,6 +166,32 @@ fn sample_row(sample: &Sample) -> Vec<String> {
         seconds(cost(|cost| cost.cpu_seconds)),
         cost(|cost| cost.peak_mib).map_or_else(String::new, |mib| format!("{mib:.0} MiB")),
     ]
+}
+
+fn kops_row(sample: &Sample) -> Option<Vec<String>> {
+    let (cell, figures) = (sample.cell, sample.typical().kops?);
+    let tally = figures.tally;
+    Some(vec![
+        cell.nodes.to_string(),
+        name(cell.fleet),
+        cloud_name(cell),
+        name(cell.contender),
+        format!("{} ({})", tally.certified, tally.misnamed),
+        tally.refusals.to_string(),
+        tally.unanswered.to_string(),
+        format!(
+            "{} ({})",
+            figures.describe_calls, figures.describe_throttled
+        ),
+    ])
+}
+
+fn cloud_name(cell: Cell) -> String {
+    match (cell.contender, cell.case) {
+        (Contender::Floor, Case::Kops) => "unlimited".into(),
+        (Contender::Floor, _) => "none".into(),
+        _ => name(cell.cloud),
+    }
 }
 
 fn table(columns: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

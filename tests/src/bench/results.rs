@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::kops;
 use super::options::{Case, Contender, FleetKind};
 use crate::cloud::Preset;
 
@@ -39,13 +40,14 @@ pub(super) struct Run {
     /// In arrivals, over the Nodes that EC2 knew from the start.
     pub p99_known: Option<f64>,
     pub verified: Option<f64>,
-    /// Absent for the floor, and for a repeat that ended as soon as its timing was known.
+    /// Absent for a burst's floor, and for a repeat that ended as soon as its timing was known.
     pub cost: Option<Cost>,
+    pub kops: Option<kops::Figures>,
     /// Seconds, and how many Nodes were done by then.
     pub curve: Vec<(f64, usize)>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cost {
     pub aws_calls: usize,
     pub aws_throttled: usize,
@@ -73,6 +75,7 @@ impl Run {
             p99_known: None,
             verified: None,
             cost: None,
+            kops: None,
             curve: points.map(|(&time, n)| (seconds(time), n)).collect(),
         }
     }
@@ -80,6 +83,10 @@ impl Run {
 
 pub(super) fn seconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1e6
+}
+
+pub(super) fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 /// By nearest rank among `total`, of which those missing from `sorted` are the slowest.

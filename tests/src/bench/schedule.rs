@@ -3,12 +3,15 @@
 use clap::ValueEnum;
 
 use super::options::Contender::{
-    Baseline, Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned,
+    Baseline, Floor, Muster, MusterNoGateway, Upstream100, UpstreamDefault, UpstreamTuned,
 };
 use super::options::FleetKind::{NoReports, Reports};
-use super::options::{Case, Contender, FleetKind, Options};
+use super::options::{Case, Contender, FleetKind, Options, SMALL_KOPS_FLEET};
 use super::results::Cell;
-use crate::cloud::Preset::{self, Blackout, Generous, Healthy, Scarce};
+use crate::cloud::Preset::{self, Blackout, Generous, Healthy, Scarce, Unlimited};
+
+/// Healthy comes last, which puts Muster's run next to tuned upstream's first.
+const CLOUDS: [Preset; 5] = [Unlimited, Blackout, Scarce, Generous, Healthy];
 
 /// Each cell with its round, counted from 0. Within a fleet the contenders take turns, so that a
 /// slow minute on the machine costs all of them.
@@ -18,11 +21,12 @@ pub(super) fn runs(case: Case, options: &Options) -> Vec<(Cell, u32)> {
         _ => 1,
     });
     let mut runs = Vec::new();
-    for &fleet in FleetKind::value_variants() {
+    let fleets = |nodes| (FleetKind::value_variants().iter()).map(move |&fleet| (nodes, fleet));
+    for (nodes, fleet) in options.sizes(case).into_iter().flat_map(fleets) {
         for round in 0..rounds {
             let cells = turns(round).into_iter().map(|(contender, cloud)| Cell {
                 case,
-                nodes: options.nodes(case),
+                nodes,
                 fleet,
                 cloud,
                 contender,
@@ -41,12 +45,11 @@ fn turns(round: u32) -> Vec<(Contender, Preset)> {
     let mut builds = [Baseline, Muster];
     builds.rotate_left(round as usize % 2);
     let mut turns = vec![(Floor, Healthy)];
-    // Healthy comes last, which puts Muster's run next to tuned upstream's first.
-    for cloud in [Blackout, Scarce, Generous, Healthy] {
+    for cloud in CLOUDS {
         turns.extend(builds.map(|build| (build, cloud)));
     }
-    for upstream in [UpstreamTuned, Upstream100, UpstreamDefault] {
-        turns.extend([Healthy, Generous, Scarce, Blackout].map(|cloud| (upstream, cloud)));
+    for rival in [UpstreamTuned, Upstream100, UpstreamDefault, MusterNoGateway] {
+        turns.extend(CLOUDS.into_iter().rev().map(|cloud| (rival, cloud)));
     }
     turns
 }
@@ -63,9 +66,10 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         ..
     } = *cell;
     let possible = match contender {
-        // It calls no cloud, so one run serves them all.
-        Floor => matches!(case, Case::Burst | Case::Scale),
+        // No quota touches it, so one run serves every cloud.
+        Floor => matches!(case, Case::Burst | Case::Kops | Case::Scale),
         Muster => true,
+        MusterNoGateway => case == Case::Kops,
         Baseline => {
             options.baseline.is_some() && matches!(case, Case::Burst | Case::Memory | Case::Scale)
         }
@@ -75,6 +79,10 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         Case::Scale => (fleet == Reports, !contender.is_upstream()),
         Case::Memory => (fleet == Reports, contender != Upstream100),
         Case::Refresh => (fleet == Reports, contender != Upstream100),
+        Case::Kops => (
+            fleet == NoReports,
+            matches!(contender, Floor | Muster | UpstreamTuned),
+        ),
         _ => (true, true),
     };
     let usual_contender = usual_contender && (contender != Baseline || case == Case::Burst);
@@ -89,7 +97,7 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
             || allows(
                 &options.clouds,
                 cloud,
-                options.full || is_usual_cloud(cell, cloud),
+                cloud != Unlimited && (options.full || is_usual_cloud(cell, cloud)),
             ))
         && (options.full || !options.fleets.is_empty() || !is_redundant(cell))
 }
@@ -97,6 +105,8 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
 fn is_usual_cloud(cell: &Cell, cloud: Preset) -> bool {
     match (cell.case, cell.contender) {
         (Case::Burst, _) | (Case::Arrivals, Muster | UpstreamTuned) => true,
+        (Case::Kops, Muster) if cloud == Blackout => cell.nodes <= SMALL_KOPS_FLEET,
+        (Case::Kops, Muster) => matches!(cloud, Healthy | Scarce),
         _ => cloud == Healthy,
     }
 }
@@ -150,6 +160,26 @@ mod tests {
         let order: Vec<_> = runs.into_iter().map(|(contender, _)| contender).collect();
         let (even, odd) = ([Floor, Baseline, Muster], [Floor, Muster, Baseline]);
         assert_eq!(order, [even, odd, even].concat());
+    }
+
+    #[test]
+    fn kops_makes_each_run_that_a_target_needs_once() {
+        let options = Options::parse_from(["bench", "--upstream", "ccm"]);
+        let runs = runs(Case::Kops, &options).into_iter();
+        let runs: Vec<_> =
+            (runs.map(|(cell, _)| (cell.nodes, cell.contender, cell.cloud))).collect();
+        let expected = [
+            (1000, Floor, Healthy),
+            (1000, Muster, Blackout),
+            (1000, Muster, Scarce),
+            (1000, Muster, Healthy),
+            (1000, UpstreamTuned, Healthy),
+            (5000, Floor, Healthy),
+            (5000, Muster, Scarce),
+            (5000, Muster, Healthy),
+            (5000, UpstreamTuned, Healthy),
+        ];
+        assert_eq!(runs, expected);
     }
 
     #[test]

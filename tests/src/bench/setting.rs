@@ -48,6 +48,9 @@ pub(super) async fn describe(bench: &Bench) -> Result<BTreeMap<String, String>> 
         let digest = fingerprint(&baseline.program)?;
         setting.push(("Baseline", format!("{version}, {digest}")));
     }
+    if let Some(program) = &options.kops_controller {
+        setting.push(("kops-controller", fingerprint(program)?));
+    }
     setting.retain(|(_, value)| !value.is_empty());
     Ok(setting
         .into_iter()

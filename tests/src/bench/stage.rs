@@ -7,10 +7,12 @@ use anyhow::{Context, Result, ensure};
 use super::Bench;
 use super::baseline::Scraper;
 use super::options::{Case, Contender, FleetKind};
-use super::results::{Cell, Cost, seconds};
+use super::results::{Cell, Cost, mebibytes, seconds};
 use super::upstream::{UPSTREAM_KEY, tuned_flags};
 use crate::cloud::{Bucket, Call, OPERATOR_KEY, Outcome, Quota};
-use crate::{Boot, ControlPlaneOptions, Operator, Process, Ready, Scratch, TestBed, WriteCounts};
+use crate::{
+    Boot, ControlPlaneOptions, Operator, Process, Ready, Scratch, TestBed, Usage, WriteCounts,
+};
 
 /// As many as a kubelet reports at most.
 const REALISTIC_IMAGES: usize = 50;
@@ -108,7 +110,9 @@ impl Bench {
         let since = Instant::now();
         let program = match contender {
             Contender::Floor => anyhow::bail!("the floor is no program"),
-            Contender::Muster => Program::Muster(bed.operator().args(flags).spawn()?),
+            Contender::Muster | Contender::MusterNoGateway => {
+                Program::Muster(bed.operator().args(flags).spawn()?)
+            }
             Contender::Baseline => {
                 let baseline = self.baseline.as_ref().context("that needs --baseline")?;
                 Program::Baseline(baseline.spawn(bed, &flags)?, baseline.scraper())
@@ -182,6 +186,10 @@ impl Running {
         }
     }
 
+    pub fn usage(&self) -> Result<Usage> {
+        self.process().usage()
+    }
+
     /// One of Muster's.
     pub async fn metric(&self, name: &str) -> Option<f64> {
         match &self.program {
@@ -216,14 +224,14 @@ impl Running {
     /// Starts the clock and the counts again.
     pub async fn count_from_now(&mut self, bed: &TestBed) -> Result<()> {
         self.writes = bed.plane.write_counts().await?;
-        self.cpu = self.process().usage()?.cpu;
+        self.cpu = self.usage()?.cpu;
         bed.cloud.take_calls();
         self.since = Instant::now();
         Ok(())
     }
 
     pub async fn cost(&self, bed: &TestBed) -> Result<Cost> {
-        let usage = self.process().usage()?;
+        let usage = self.usage()?;
         let own = |call: &Call| [OPERATOR_KEY, UPSTREAM_KEY].contains(&&*call.caller);
         let aws_calls = bed.cloud.count_calls(own);
         let aws_throttled = bed
@@ -236,7 +244,7 @@ impl Running {
             api_writes: writes.writes,
             api_conflicts: writes.conflicts,
             cpu_seconds: seconds(usage.cpu - self.cpu),
-            peak_mib: usage.peak_rss_bytes as f64 / f64::from(1 << 20),
+            peak_mib: mebibytes(usage.peak_rss_bytes),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The targets, judged from the runs. A row appears once the runs that it needs have been made.
 
+mod kops;
+
 use std::collections::BTreeMap;
 
 use super::options::Contender::{
@@ -12,6 +14,7 @@ use super::results::{Cell, Check, Run, Sample};
 use crate::cloud::Preset::{self, Blackout, Healthy, Scarce};
 
 pub(super) const REFRESH_SPEEDUP: f64 = 50.0;
+pub(super) const KOPS_SPEEDUP: f64 = 5.0;
 const FLOOR_RATIO: f64 = 1.25;
 /// The margin is for noise, which the medians of a few rounds still have.
 const BASELINE_RATIO: f64 = 1.1;
@@ -49,6 +52,7 @@ pub(super) fn judge(samples: &BTreeMap<Cell, Sample>) -> Vec<Check> {
                 let limit = 3.0 * MIN_SYNC_PERIOD + ours.series.aws_latency;
                 vec![judge.p99_at_most("p99 of those that EC2 knows", limit, |run| run.p99_known)]
             }
+            (Case::Kops, ..) => judge.kops_rows(),
             (Case::Refresh, _, Healthy) => vec![
                 judge.calls_at_most(30.0),
                 judge.no_write(),

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+pub(crate) use pki::Authority;
 pub use pki::Kubeconfig;
 pub use writes::{ApiWrite, WriteCounts};
 
@@ -20,7 +21,6 @@ use crate::operator::Metrics;
 use crate::programs;
 use crate::proxy::Proxy;
 use crate::scratch::Scratch;
-use pki::Authority;
 use servers::Servers;
 
 const ADMINS: &str = "system:masters";

@@ -19,7 +19,7 @@ pub(crate) struct Identity {
     pub key: String,
 }
 
-pub(super) struct Authority {
+pub(crate) struct Authority {
     pub identity: Identity,
     issuer: Issuer<'static, KeyPair>,
 }
@@ -41,7 +41,11 @@ impl Authority {
 
     pub fn server(&self) -> Result<Identity> {
         let hosts = ["127.0.0.1", "::1", "localhost", "kubernetes.default.svc"];
-        let params = subject("kube-apiserver", None, &hosts)?;
+        self.server_for("kube-apiserver", &hosts)
+    }
+
+    pub fn server_for(&self, name: &str, hosts: &[&str]) -> Result<Identity> {
+        let params = subject(name, None, hosts)?;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 

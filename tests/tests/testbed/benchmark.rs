@@ -78,3 +78,20 @@ async fn a_short_soak_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_kops_case_is_planned_only_with_its_program_and_says_so_when_asked_for() -> Result<()> {
+    let bench = |arguments: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_muster-bench"));
+        command.args(arguments).output()
+    };
+    let plans_kops =
+        |arguments| anyhow::Ok(String::from_utf8(bench(arguments)?.stdout)?.contains("kops 5000"));
+    assert!(!plans_kops(&["--plan"])?);
+    assert!(plans_kops(&["--plan", "--kops-controller=any"])?);
+
+    let refused = bench(&["kops"])?;
+    assert!(!refused.status.success());
+    assert!(String::from_utf8(refused.stderr)?.contains("needs --kops-controller"));
+    Ok(())
+}

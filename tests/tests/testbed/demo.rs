@@ -117,3 +117,25 @@ async fn a_fleet_without_reports_boots_and_sigkill_cleans_up() -> Result<()> {
     end_and_leave_nothing(&demo, &kubeconfig, Signal::KILL).await;
     Ok(())
 }
+
+async fn output_of(arguments: &[&str]) -> Result<String> {
+    programs::control_plane().await?;
+    let demo = demo(arguments)?;
+    assert!(demo.exited().await.success(), "{}", demo.stderr());
+    Ok(demo.stdout())
+}
+
+#[tokio::test]
+async fn a_boot_through_kops_says_that_it_uses_a_stand_in() -> Result<()> {
+    let output = output_of(&["--nodes=10", "--kops"]).await?;
+    for line in [
+        "a stand-in for kops-controller",
+        "asks EC2 itself",
+        "10 nodes schedulable and role-labelled",
+        "Each got its own certificates",
+    ] {
+        assert!(output.contains(line), "{line:?} in\n{output}");
+    }
+    assert!(!output.contains(" 0 by kops-controller"), "{output}");
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! `--kops`: nodes that must get past kops-controller before they register.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use muster_testbed::cloud::{OPERATOR_KEY, Outcome, Preset};
+use muster_testbed::kops::{Gateway, KOPS_KEY, Kops, KopsOptions, LAUNCH_GAP, Tally};
+use muster_testbed::{Boot, HollowNode, Operator, TestBed};
+
+use crate::progress::Progress;
+use crate::{Flags, TIMED_BLACKOUT, join_group};
+
+pub async fn show(
+    flags: &Flags,
+    bed: &TestBed,
+    operator: &Operator,
+    boot: &Boot,
+    gateway: Option<&Gateway>,
+) -> Result<Vec<HollowNode>> {
+    match &flags.kops_controller {
+        Some(program) => println!("Starting {}", program.display()),
+        None => println!(
+            "Starting a stand-in for kops-controller, which makes the same three lookups a node \
+             with the same retries"
+        ),
+    }
+    let options = KopsOptions {
+        program: flags.kops_controller.clone(),
+        ec2_endpoint: gateway.map(Gateway::endpoint),
+        ..Default::default()
+    };
+    let kops = Kops::start(bed, options).await?;
+    println!(
+        "Launching {} nodes, 50 a second; kops-controller asks {}; the cloud is: {}\n",
+        flags.nodes,
+        gateway.map_or("EC2 itself", |_| "Muster's gateway"),
+        flags.cloud().name()
+    );
+
+    let watch = bed.plane.watch_nodes().await?;
+    let total = flags.nodes as usize;
+    let scale_up = kops.scale_up(total, boot.clone(), join_group);
+    let columns = ["launched", "refusals", "certified", "usable"];
+    let mut progress = Progress::start(bed, operator, columns);
+    let mut blacked_out = flags.cloud() == Preset::Blackout;
+    loop {
+        let elapsed = progress.tick().await?;
+        kops.ensure_running()?;
+        let (usable, tally) = (watch.usable(), scale_up.tally()?);
+        let lift = blacked_out && elapsed > TIMED_BLACKOUT;
+        let counts = [tally.launched, tally.refusals, tally.certified, usable];
+        progress.show(counts, lift || usable == total)?;
+        if lift {
+            progress.lift_blackout();
+            blacked_out = false;
+        }
+        if usable == total {
+            summarize(bed, tally, elapsed)?;
+            break;
+        }
+    }
+    if gateway.is_none() {
+        println!("Add --gateway to see the same boot with kops's lookups batched.");
+    }
+    Ok(scale_up.nodes())
+}
+
+fn summarize(bed: &TestBed, tally: Tally, took: Duration) -> Result<()> {
+    ensure!(
+        tally.misnamed == 0,
+        "{} nodes got another's certificates",
+        tally.misnamed
+    );
+    println!(
+        "\n{} nodes schedulable and role-labelled after {took:.1?}; the launch alone takes {:.1?}",
+        tally.certified,
+        LAUNCH_GAP * tally.launched as u32
+    );
+    println!(
+        "Each got its own certificates, after {} refusals in all",
+        tally.refusals
+    );
+    let calls = |caller| {
+        let cloud = &bed.cloud;
+        let throttled =
+            cloud.count_calls(|call| call.caller == caller && call.outcome == Outcome::Throttled);
+        (cloud.count_calls(|call| call.caller == caller), throttled)
+    };
+    let [(kops, kops_throttled), (ours, ours_throttled)] = [KOPS_KEY, OPERATOR_KEY].map(calls);
+    println!(
+        "AWS calls: {kops} by kops-controller ({kops_throttled} throttled), \
+         {ours} by the operator ({ours_throttled} throttled)"
+    );
+    Ok(())
+}
