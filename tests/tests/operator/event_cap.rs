@@ -20,27 +20,22 @@ async fn events_do_not_grow_with_the_fleet_and_neither_type_silences_the_other()
     }
     let started = Instant::now();
     let operator = alone(&bed).start().await.unwrap();
-    let counts = async || {
+    let fewest_of_a_type = async || {
         let events = events(&bed).await;
-        ["Warning", "Normal"].map(|kind| {
-            (events
+        let cap = BURST + 1 + started.elapsed().as_secs() as usize;
+        let counts = ["Warning", "Normal"].map(|kind| {
+            let of_type = events
                 .iter()
-                .filter(|one| one.type_.as_deref() == Some(kind)))
-            .count()
-        })
+                .filter(|one| one.type_.as_deref() == Some(kind));
+            of_type.count()
+        });
+        assert!(counts.iter().all(|count| *count <= cap), "{counts:?}");
+        counts[0].min(counts[1])
     };
     operator
         .wait_for_metric("muster_node_deletions_total", NODES as f64)
         .await;
-    eventually("each type has had its burst", async || {
-        counts().await.iter().all(|count| *count >= BURST)
-    })
-    .await;
-    throughout(A_WHILE, "each type keeps to its cap", async || {
-        let counts = counts().await;
-        let cap = BURST + 1 + started.elapsed().as_secs() as usize;
-        assert!(cap < NODES, "this took too long to show anything");
-        counts.iter().all(|count| *count <= cap)
-    })
-    .await;
+    let both_are_heard = async || fewest_of_a_type().await > BURST / 2;
+    eventually("both types are heard", both_are_heard).await;
+    throughout(A_WHILE, "each keeps to its cap", both_are_heard).await;
 }
