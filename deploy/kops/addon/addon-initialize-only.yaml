@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "220d6949062d03c4ca4acef218f7b494c737337dac6b59978c0f46a930160b13"
+      manifestHash: "5e0e3d4fe884367fa6f931428383c8d2f074d84c9dd9be86092d5f1e83ea0712"
       selector:
         app.kubernetes.io/name: muster-operator

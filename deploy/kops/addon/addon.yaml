@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "5dc26a971eea1e5c21fb15289390084bb87f38b0a9186eba8fa59eac1b3f4a87"
+      manifestHash: "99ef6ea5be82932ea51fa9ea1c9a1acd8ece407a3ffbfc9bea47739e9369f748"
       selector:
         app.kubernetes.io/name: muster-operator

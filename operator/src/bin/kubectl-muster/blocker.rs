@@ -124,3 +124,10 @@ impl Blocker {
         text
     }
 }
+
+/// What a report prints above its conclusion.
+pub fn render_all(blockers: &[Blocker], notes: &[String], now: Timestamp) -> String {
+    let blockers = blockers.iter().map(|blocker| blocker.render(now) + "\n");
+    let notes = (notes.iter()).map(|note| paragraph("", &format!("Note: {note}")));
+    blockers.chain(notes).collect()
+}

@@ -45,6 +45,32 @@ pub enum Command {
         #[arg(value_name = "NODE|INSTANCE-ID")]
         subject: String,
     },
+    /// Point kops-controller at the operator's EC2 gateway, or back at EC2
+    #[command(subcommand)]
+    Gateway(GatewayCommand),
+}
+
+#[derive(Subcommand)]
+pub enum GatewayCommand {
+    /// Have kops-controller ask the gateway. Undoes itself if a pod does not come back
+    Enable(SwitchOptions),
+    /// Have kops-controller ask EC2 again. Works with Muster already gone
+    Disable(SwitchOptions),
+    /// Show for each control-plane node whether kops uses the gateway, and whether it answers
+    Status,
+}
+
+#[derive(Args)]
+pub struct SwitchOptions {
+    /// Make every check, print what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// How long each kops-controller pod has to come back
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = positive_duration)]
+    pub timeout: Duration,
+    /// How long it must then stay ready, before the next is replaced
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub min_ready: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use muster_crds::node_group::{NodeGroupStatus, Straggler};
 
+use crate::kops::{ControllerPod, OperatorPod, PodTemplate};
 use crate::records::{GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
 
 #[derive(Default)]
@@ -13,6 +14,9 @@ pub struct Cluster {
     pub lease: Mirror<LeaseRecord>,
     pub nodes: Mirror<NodeRecord>,
     pub pods: Mirror<UnreadyPod>,
+    pub pod_templates: Mirror<PodTemplate>,
+    pub controllers: Mirror<ControllerPod>,
+    pub operators: Mirror<OperatorPod>,
 }
 
 /// The objects of one kind, by namespace and name.
@@ -39,6 +43,8 @@ pub enum State {
     Live,
     /// The API server does not serve this kind.
     NotInstalled,
+    /// We may not list this kind, and the command can do without.
+    Forbidden,
     /// Until a new list succeeds.
     Failed {
         message: String,
@@ -48,13 +54,20 @@ pub enum State {
 }
 
 impl Cluster {
-    pub fn states(&self) -> [&State; 4] {
+    pub fn states(&self) -> [&State; 7] {
         [
             &self.groups.state,
             &self.lease.state,
             &self.nodes.state,
             &self.pods.state,
+            &self.pod_templates.state,
+            &self.controllers.state,
+            &self.operators.state,
         ]
+    }
+
+    pub fn pod_template(&self) -> Option<&PodTemplate> {
+        self.pod_templates.items.values().next()
     }
 
     pub fn leader(&self, now: Timestamp) -> Option<&str> {

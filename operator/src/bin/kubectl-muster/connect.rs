@@ -20,6 +20,7 @@ pub struct Connection {
     pub server: String,
     pub request_timeout: Duration,
     pub lease: LeaseChoice,
+    config: Config,
 }
 
 impl Connection {
@@ -31,15 +32,18 @@ impl Connection {
             server: url
                 .port()
                 .map_or(host.into(), |port| format!("{host}:{port}")),
-            client: Client::try_from(config).map_err(|error| {
-                anyhow!(
-                    "cannot use the kubeconfig's credentials: {}",
-                    describe(&error)
-                )
-            })?,
+            client: client(config.clone())?,
             request_timeout: options.request_timeout,
             lease: options.lease.clone(),
+            config,
         })
+    }
+
+    /// The usual client repeats a request that gets 429, 503 or 504.
+    pub fn client_without_retries(&self) -> Result<Client> {
+        let mut config = self.config.clone();
+        config.default_retry = false;
+        client(config)
     }
 
     /// How far the API server's clock is ahead of ours. A Lease lasts seconds, so a workstation's
@@ -54,6 +58,13 @@ impl Connection {
         let date = response.headers().get(http::header::DATE)?;
         offset_from(date.as_bytes(), sent, Timestamp::now())
     }
+}
+
+fn client(config: Config) -> Result<Client> {
+    Client::try_from(config).map_err(|error| {
+        let cause = describe(&error);
+        anyhow!("cannot use the kubeconfig's credentials: {cause}")
+    })
 }
 
 fn offset_from(date: &[u8], sent: Timestamp, received: Timestamp) -> Option<SignedDuration> {

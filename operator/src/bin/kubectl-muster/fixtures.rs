@@ -55,6 +55,7 @@ pub fn good_cluster(size: u32) -> Cluster {
         lease: live([("lease".into(), lease)]),
         nodes: live(nodes),
         pods: live([]),
+        ..Cluster::default()
     }
 }
 

@@ -11,6 +11,9 @@ mod doubts;
 mod explain;
 #[cfg(test)]
 mod fixtures;
+mod gateway;
+mod kops;
+mod pairing;
 mod records;
 mod status;
 mod text;
@@ -49,5 +52,6 @@ async fn run(cli: Cli) -> anyhow::Result<bool> {
         Command::Status { watch } => status::run(&connection, watch, cli.output).await,
         Command::Validate(options) => validate::run(&connection, &options, cli.output).await,
         Command::Explain { subject } => explain::run(&connection, &subject, cli.output).await,
+        Command::Gateway(command) => gateway::run(&connection, &command, cli.output).await,
     }
 }

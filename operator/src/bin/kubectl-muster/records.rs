@@ -11,6 +11,7 @@ use muster_crds::{InstanceId, ProviderId, names};
 
 use crate::text::printable;
 
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const CRITICAL_PRIORITY_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -71,6 +72,7 @@ pub struct NodeRecord {
     pub instance: Option<InstanceId>,
     /// Its providerID is not an EC2 instance's, so the operator leaves it alone.
     pub foreign: bool,
+    pub control_plane: bool,
     pub uninitialized: bool,
     pub ready: bool,
     /// When the Ready condition took its present value, and what it says.
@@ -115,6 +117,7 @@ impl NodeRecord {
             uid: node.uid().unwrap_or_default(),
             foreign: provider_id.is_some() && instance.is_none(),
             instance,
+            control_plane: node.labels().contains_key(CONTROL_PLANE_LABEL),
             uninitialized: tainted(names::TAINT_UNINITIALIZED),
             ready,
             ready_changed_at: condition.and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
@@ -172,27 +175,34 @@ impl UnreadyPod {
         if !CRITICAL_PRIORITY_CLASSES.contains(&spec.priority_class_name.as_deref()?) {
             return None;
         }
-        let no_status = PodStatus::default();
-        let status = pod.status.as_ref().unwrap_or(&no_status);
-        let phase = status.phase.as_deref().unwrap_or("Pending");
-        let mut conditions = status.conditions.iter().flatten();
-        let ready = conditions.any(|c| c.type_ == "Ready" && c.status == "True");
+        let phase = pod.status.as_ref().and_then(|s| s.phase.as_deref());
         // An evicted pod lingers until it is collected. Its replacement is the one that counts.
-        let replaced = phase == "Failed" && !pod.owner_references().is_empty();
-        if phase == "Succeeded" || replaced || (phase == "Running" && ready) {
+        let replaced = phase == Some("Failed") && !pod.owner_references().is_empty();
+        if phase == Some("Succeeded") || replaced {
             return None;
         }
-        let state = match why_unready(status) {
-            Some(why) => format!("{phase}: {why}"),
-            None => phase.into(),
-        };
         Some(Self {
+            state: unready_state(&pod)?,
             name: format!("{}/{}", pod.namespace()?, pod.name_any()),
             node: spec.node_name.as_deref().map(printable),
             created_at: pod.creation_timestamp().map(|time| time.0),
-            state: printable(&state),
         })
     }
+}
+
+/// `None` for a pod that is running and ready.
+pub fn unready_state(pod: &Pod) -> Option<String> {
+    let no_status = PodStatus::default();
+    let status = pod.status.as_ref().unwrap_or(&no_status);
+    let phase = status.phase.as_deref().unwrap_or("Pending");
+    let mut conditions = status.conditions.iter().flatten();
+    if phase == "Running" && conditions.any(|c| c.type_ == "Ready" && c.status == "True") {
+        return None;
+    }
+    Some(printable(&match why_unready(status) {
+        Some(why) => format!("{phase}: {why}"),
+        None => phase.into(),
+    }))
 }
 
 fn why_unready(status: &PodStatus) -> Option<String> {

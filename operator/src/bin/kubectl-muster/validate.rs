@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::blocker::Blocker;
+use crate::blocker::{self, Blocker};
 use crate::cli::{Output, ValidateOptions};
 use crate::connect::Connection;
-use crate::text::{self, counted, paragraph, span};
+use crate::text::{self, counted, span};
 use crate::verdict::{Verdict, judge};
 use crate::watches::Watches;
 
@@ -31,7 +31,10 @@ pub async fn run(
         seconds(hold),
     );
     let started = Instant::now();
-    let mut watches = Watches::new(connection).with_nodes().with_pods();
+    let mut watches = Watches::new(connection)
+        .with_nodes()
+        .with_pods()
+        .with_kops();
     watches.load(waits).await?;
 
     let mut good_since = None;
@@ -93,15 +96,7 @@ impl Progress {
 }
 
 fn render(verdict: &Verdict, now: Timestamp) -> String {
-    let problems = verdict
-        .problems
-        .iter()
-        .map(|problem| problem.render(now) + "\n");
-    let notes = verdict
-        .notes
-        .iter()
-        .map(|note| paragraph("", &format!("Note: {note}")));
-    let mut text: String = problems.chain(notes).collect();
+    let mut text = blocker::render_all(&verdict.problems, &verdict.notes, now);
     text += if verdict.valid {
         "Validation passed."
     } else {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::blocker::{Blocker, Example};
 use crate::cluster::{Cluster, State};
 use crate::doubts::{doubts, unreadable};
+use crate::pairing::missing_gateways;
 use crate::records::{NodeRecord, advice};
 use crate::text::counted;
 
@@ -69,6 +70,7 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
         let message = format!("The groups have {have}, and --min-nodes asks for {min_nodes}.");
         problems.push(Blocker::general("TooFewNodes", message));
     }
+    problems.extend(missing_gateways(cluster));
     problems.extend(pod_problem(cluster));
     Verdict {
         valid: problems.is_empty(),

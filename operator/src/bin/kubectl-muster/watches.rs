@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::cli::LeaseChoice;
 use crate::cluster::{Cluster, Mirror, State};
 use crate::connect::{Connection, describe};
-use crate::records::{GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
+use crate::kops::{self, ControllerPod, OperatorPod, PodTemplate};
+use crate::records::{CONTROL_PLANE_LABEL, GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
 use crate::text::printable;
 
 /// Bounds how long a watch that has gone silent is believed.
@@ -46,48 +47,83 @@ pub struct Watches {
 }
 
 impl Watches {
-    /// Follows the NodeGroups and the operator's Lease.
-    pub fn new(connection: &Connection) -> Self {
+    pub fn of_nothing(connection: &Connection) -> Self {
         let (sender, updates) = mpsc::channel(QUEUED_UPDATES);
-        let mut watches = Self {
+        Self {
             cluster: Cluster::default(),
             connection: connection.clone(),
             clock_offset: None,
             sender,
             updates,
             tasks: JoinSet::new(),
-        };
-        let client = &connection.client;
-        let trim = |group| Some(GroupRecord::trim(group));
-        watches.follow(Api::all(client.clone()), "", trim, |c| &mut c.groups);
-        if let LeaseChoice::Named { namespace, name } = &connection.lease {
-            let api = Api::<Lease>::namespaced(client.clone(), namespace);
-            let trim = |lease| Some(LeaseRecord::trim(lease));
-            watches.follow(api, &format!("metadata.name={name}"), trim, |c| {
-                &mut c.lease
-            });
         }
-        watches
     }
 
-    pub fn with_nodes(mut self) -> Self {
+    /// Follows the NodeGroups and the operator's Lease.
+    pub fn new(connection: &Connection) -> Self {
+        let watches = Self::of_nothing(connection).with_groups(Selection::ALL);
+        let LeaseChoice::Named { namespace, name } = &connection.lease else {
+            return watches;
+        };
+        let api = Api::<Lease>::namespaced(connection.client.clone(), namespace);
+        let fields = format!("metadata.name={name}");
+        let trim = |lease| Some(LeaseRecord::trim(lease));
+        watches.follow(api, Selection::fields(&fields), trim, |c| &mut c.lease)
+    }
+
+    pub fn with_groups_if_allowed(self) -> Self {
+        self.with_groups(Selection::ALL.if_allowed())
+    }
+
+    fn with_groups(self, selection: Selection) -> Self {
+        let api = Api::all(self.connection.client.clone());
+        let trim = |group| Some(GroupRecord::trim(group));
+        self.follow(api, selection, trim, |c| &mut c.groups)
+    }
+
+    pub fn with_nodes(self) -> Self {
+        self.with_some_nodes(Selection::ALL)
+    }
+
+    pub fn with_control_plane(self) -> Self {
+        self.with_some_nodes(Selection::labels(CONTROL_PLANE_LABEL))
+    }
+
+    fn with_some_nodes(self, selection: Selection) -> Self {
         let api = Api::<Node>::all(self.connection.client.clone());
-        self.follow(
-            api,
-            "",
-            |node| Some(NodeRecord::trim(node)),
-            |c| &mut c.nodes,
-        );
-        self
+        let trim = |node| Some(NodeRecord::trim(node));
+        self.follow(api, selection, trim, |c| &mut c.nodes)
     }
 
     /// No selector picks out a priority class, so all pods pass through, and few are kept.
-    pub fn with_pods(mut self) -> Self {
+    pub fn with_pods(self) -> Self {
         let api = Api::<Pod>::all(self.connection.client.clone());
-        self.follow(api, "status.phase!=Succeeded", UnreadyPod::trim, |c| {
-            &mut c.pods
-        });
-        self
+        let unfinished = Selection::fields("status.phase!=Succeeded");
+        self.follow(api, unfinished, UnreadyPod::trim, |c| &mut c.pods)
+    }
+
+    /// Follows kops-controller and the operator's pods. A viewer's role may lack the DaemonSet.
+    pub fn with_kops(self) -> Self {
+        let client = self.connection.client.clone();
+        let name = format!("metadata.name={}", kops::CONTROLLER);
+        self.follow(
+            Api::namespaced(client.clone(), kops::NAMESPACE),
+            Selection::fields(&name).if_allowed(),
+            PodTemplate::trim,
+            |c| &mut c.pod_templates,
+        )
+        .follow(
+            Api::namespaced(client.clone(), kops::NAMESPACE),
+            Selection::labels("k8s-app=kops-controller"),
+            ControllerPod::trim,
+            |c| &mut c.controllers,
+        )
+        .follow(
+            Api::all(client),
+            Selection::labels("app.kubernetes.io/name=muster-operator"),
+            OperatorPod::trim,
+            |c| &mut c.operators,
+        )
     }
 
     /// The time by the API server's clock.
@@ -137,12 +173,13 @@ impl Watches {
     }
 
     fn follow<K, T>(
-        &mut self,
+        mut self,
         api: Api<K>,
-        fields: &str,
+        selection: Selection,
         trim: fn(K) -> Option<T>,
         mirror: fn(&mut Cluster) -> &mut Mirror<T>,
-    ) where
+    ) -> Self
+    where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
         T: PartialEq + Send + 'static,
     {
@@ -150,8 +187,10 @@ impl Watches {
         let follower = Follower {
             api,
             config: watcher::Config::default()
-                .fields(fields)
+                .fields(selection.fields)
+                .labels(selection.labels)
                 .timeout(WATCH_SECONDS),
+            optional: selection.optional,
             trim,
             mirror,
             connection: self.connection.clone(),
@@ -160,12 +199,51 @@ impl Watches {
             retry: FIRST_RETRY,
         };
         self.tasks.spawn(follower.run());
+        self
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Selection<'a> {
+    fields: &'a str,
+    labels: &'a str,
+    /// Whether the command goes on if it may not list these.
+    optional: bool,
+}
+
+impl<'a> Selection<'a> {
+    const ALL: Self = Self {
+        fields: "",
+        labels: "",
+        optional: false,
+    };
+
+    fn fields(fields: &'a str) -> Self {
+        Self {
+            fields,
+            ..Self::ALL
+        }
+    }
+
+    fn labels(labels: &'a str) -> Self {
+        Self {
+            labels,
+            ..Self::ALL
+        }
+    }
+
+    fn if_allowed(self) -> Self {
+        Self {
+            optional: true,
+            ..self
+        }
     }
 }
 
 struct Follower<K, T> {
     api: Api<K>,
     config: watcher::Config,
+    optional: bool,
     trim: fn(K) -> Option<T>,
     mirror: fn(&mut Cluster) -> &mut Mirror<T>,
     connection: Connection,
@@ -264,6 +342,7 @@ where
         };
         let advice = match code {
             404 if K::group(&()) == "muster.dev" => return State::NotInstalled,
+            403 if self.optional && !self.ever_listed => return State::Forbidden,
             401 => "Renew the kubeconfig's credentials.",
             403 => "Ask to be bound to the ClusterRole muster-viewer.",
             _ => "Check that `kubectl get nodes` works with the same kubeconfig and context.",
