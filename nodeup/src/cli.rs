@@ -1,5 +1,7 @@
 //! The command line.
 
+pub mod options;
+
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,28 +11,27 @@ use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
+use self::options::{ImdsOptions, KubeletArgs};
+use crate::boot::configure::configure;
+use crate::boot::install::install;
+use crate::boot::{Boot, pool, source, watch_pool};
 use crate::config::Config;
-use crate::configure::configure;
 use crate::doctor::doctor;
-use crate::facts::{self, Facts};
-use crate::host::{self, Host};
-use crate::imds::{Endpoints, Imds};
-use crate::install::install;
-use crate::options::{ImdsOptions, KubeletArgs};
-use crate::run::{Boot, watch_pool};
+use crate::host::{self, Host, cloud_init};
+use crate::instance::facts::{self, Facts};
+use crate::instance::imds::{Imds, ImdsUrls};
 use crate::text::print;
-use crate::{cloud_init, pool};
 
 /// Joins an EC2 instance to a Kubernetes cluster from instance metadata (IMDS) alone
 #[derive(Parser)]
 #[command(name = "nodeup", version)]
-struct Cli {
+struct NodeupCli {
     #[command(subcommand)]
-    command: Command,
+    command: Task,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum Task {
     /// Print the kubelet's flags, one --name=value a line. Needs no config
     KubeletArgs(KubeletArgs),
     /// Print what IMDS says, as JSON
@@ -95,14 +96,14 @@ impl WriteOptions {
     async fn load(self) -> Result<(Config, Host, Imds)> {
         let mut imds = self.sources.imds.client()?;
         let named = self.sources.config.as_deref();
-        let config = Config::require(named, &self.host, &mut imds).await?;
+        let config = source::require(named, &self.host, &mut imds).await?;
         Ok((config, self.host, imds))
     }
 }
 
 /// The `nodeup` program.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = NodeupCli::parse();
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("NODEUP_LOG").unwrap_or("nodeup=info".into()))
         .with_writer(io::stderr)
@@ -124,39 +125,42 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn execute(command: Command) -> Result<()> {
+async fn execute(command: Task) -> Result<()> {
     match command {
-        Command::KubeletArgs(args) => print(&args.flags(Endpoints::from_env()?).await?.join("\n")),
-        Command::Facts(imds) => print(&facts_json(&mut imds.client()?).await?),
-        Command::WaitInService {
+        Task::KubeletArgs(args) => print(&args.flags(ImdsUrls::from_env()?).await?.join("\n")),
+        Task::Facts(imds) => print(&facts_json(&mut imds.client()?).await?),
+        Task::WaitInService {
             expect_pool,
             options: ReadOptions { sources, root },
         } => {
             let (host, mut imds) = (Host::read_only(root), sources.imds.client()?);
             let expect_pool = match expect_pool {
                 Some(expect_pool) => expect_pool,
-                None => (Config::find(sources.config.as_deref(), &host, &mut imds).await?)
+                None => (source::find(sources.config.as_deref(), &host, &mut imds).await?)
                     .is_some_and(|config| config.expects_pool()),
             };
             pool::wait_in_service(&mut imds, expect_pool).await
         }
-        Command::Run(options) => {
+        Task::Run(options) => {
             let (config, host, mut imds) = options.load().await?;
             Boot::new(&config, &host).run(&mut imds).await
         }
-        Command::Configure(options) => {
+        Task::Configure(options) => {
             let (config, host, mut imds) = options.load().await?;
             configure(&config, &host, &mut imds).await.map(drop)
         }
-        Command::WatchPool(options) => {
+        Task::WatchPool(options) => {
             let (config, host, mut imds) = options.load().await?;
             watch_pool(config, &host, &mut imds).await
         }
-        Command::Install {
+        Task::Install {
             no_start,
             options: WriteOptions { sources, host },
-        } => install(sources.config.as_deref(), no_start, &host, sources.imds).await,
-        Command::Doctor(ReadOptions { sources, root }) => {
+        } => {
+            let imds = || sources.imds.client();
+            install(sources.config.as_deref(), no_start, &host, imds).await
+        }
+        Task::Doctor(ReadOptions { sources, root }) => {
             let host = Host::read_only(root);
             doctor(
                 sources.config.as_deref(),
@@ -165,12 +169,12 @@ async fn execute(command: Command) -> Result<()> {
             )
             .await
         }
-        Command::CheckConfig { file } => check_config(&file),
+        Task::CheckConfig { file } => check_config(&file),
     }
 }
 
 fn check_config(file: &Path) -> Result<()> {
-    Config::from_file(file)?;
+    source::from_file(file)?;
     let bytes = host::read_limited(file)?.unwrap_or_default();
     cloud_init::ensure_scripts_would_run(&bytes).with_context(|| file.display().to_string())?;
     print(&format!("{} is valid", file.display()))
@@ -188,6 +192,6 @@ async fn facts_json(imds: &mut Imds) -> Result<String> {
         "ipv4": facts.ipv4,
         "ipv6": facts::read_ipv6(imds).await?,
         "hostnames": facts::read_hostnames(imds).await?,
-        "targetLifecycleState": pool::Target::read(imds).await?.0,
+        "targetLifecycleState": pool::TargetState::read(imds).await?.0,
     }))?)
 }

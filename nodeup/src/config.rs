@@ -1,16 +1,13 @@
-//! Finding the config: the named file, else the usual file, else userdata.
+//! From the bytes of a file or of userdata to a checked config.
 
-mod parse;
-mod userdata;
+pub mod cluster;
+pub mod parse;
+pub mod userdata;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use muster_crds::node_config::{Method, Spec};
-
-use crate::host::{self, Host};
-use crate::imds::Imds;
-use crate::paths;
 
 /// A config that has passed every check.
 pub struct Config {
@@ -23,58 +20,25 @@ pub struct Config {
 }
 
 impl Config {
-    pub async fn require(named: Option<&Path>, host: &Host, imds: &mut Imds) -> Result<Self> {
-        Self::find(named, host, imds).await?.with_context(|| {
-            format!(
-                "found no config: pass --config, write {}, or put it in userdata, whole or as a \
-                 MIME part of type {}",
-                paths::CONFIG,
-                userdata::MEDIA_TYPE
-            )
-        })
-    }
-
-    pub async fn find(named: Option<&Path>, host: &Host, imds: &mut Imds) -> Result<Option<Self>> {
-        if let Some(config) = Self::on_disk(named, host)? {
-            return Ok(Some(config));
-        }
-        let bytes = imds.optional("user-data").await?.unwrap_or_default();
-        let text = userdata::extract(&bytes).context("cannot read userdata")?;
-        text.map(|text| Self::parse_extracted(text, &bytes, "userdata"))
+    /// `None` if the userdata is all somebody else's.
+    pub fn from_userdata(bytes: &[u8]) -> Result<Option<Self>> {
+        let text = userdata::extract(bytes).context("cannot read userdata")?;
+        text.map(|text| Self::parse_extracted(text, bytes, "userdata"))
             .transpose()
     }
 
-    pub fn on_disk(named: Option<&Path>, host: &Host) -> Result<Option<Self>> {
-        match named {
-            Some(path) => Ok(Some(Self {
-                named_file: Some(std::path::absolute(path)?),
-                ..Self::from_file(path)?
-            })),
-            None if host.exists(paths::CONFIG) => {
-                Self::from_file(&host.locate(paths::CONFIG)).map(Some)
-            }
-            None => Ok(None),
-        }
-    }
-
     /// The file may be in any form that userdata may.
-    pub fn from_file(path: &Path) -> Result<Self> {
-        let origin = path.display().to_string();
-        let bytes = host::read_limited(path)?;
-        let bytes = bytes.with_context(|| format!("there is no config file {origin}"))?;
-        let text = userdata::extract_from_file(&bytes);
-        let text = text.with_context(|| format!("cannot read {origin}"))?;
-        Self::parse_extracted(text, &bytes, &origin)
+    pub fn from_file_content(bytes: &[u8], name: &str) -> Result<Self> {
+        let text = userdata::extract_from_file(bytes);
+        let text = text.with_context(|| format!("cannot read {name}"))?;
+        Self::parse_extracted(text, bytes, name)
     }
 
     /// Lines are counted in `text`, so an error must say when that is only a part of `whole`.
     fn parse_extracted(text: String, whole: &[u8], name: &str) -> Result<Self> {
         let is_whole = crate::text::decode(whole).is_ok_and(|whole| whole == text);
         let prefix = if is_whole { "" } else { "the config inside " };
-        Self::parse(text, format!("{prefix}{name}"))
-    }
-
-    pub fn parse(text: String, origin: String) -> Result<Self> {
+        let origin = format!("{prefix}{name}");
         Ok(Self {
             spec: parse::parse(&text, &origin)?.spec,
             origin,

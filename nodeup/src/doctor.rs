@@ -9,15 +9,15 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_crds::node_config::{Method, Node};
 
+use crate::boot::pool::TargetState;
+use crate::boot::source;
 use crate::config::Config;
-use crate::credentials::ClientCertificate;
-use crate::host::Host;
-use crate::imds::Imds;
-use crate::paths;
-use crate::pool::Target;
-use crate::report::Report;
-use crate::state::{JoinCommand, State};
-use crate::systemd::KubeletUnit;
+use crate::host::systemd::KubeletUnit;
+use crate::host::{Host, paths};
+use crate::instance::imds::Imds;
+use crate::join::credentials::ClientCertificate;
+use crate::join::state::{BootRecord, JoinCommand};
+use crate::kubelet::report::Report;
 use crate::text::{print, printable};
 
 const DEFAULT_RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -48,7 +48,7 @@ impl Findings {
 
 pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -> Result<()> {
     let mut findings = Findings::default();
-    let loaded = Config::require(named_config, host, imds).await;
+    let loaded = source::require(named_config, host, imds).await;
     let (config, config_finding) = match loaded {
         Ok(config) => {
             let detail = format!("valid, from {}", config.origin);
@@ -74,7 +74,7 @@ pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -
 
     let mut reference = imds.date().map(|date| ("IMDS", date.to_owned()));
     let probe = api_server::probe(config, host);
-    if let Ok(Some(api_server::Answer {
+    if let Ok(Some(api_server::ApiReply {
         date: Some(date), ..
     })) = &probe
     {
@@ -103,7 +103,7 @@ fn describe(report: &Report) -> String {
 
 async fn check_pool(config: Option<&Config>, imds: &mut Imds) -> Finding {
     imds.renew_deadline();
-    let target = Target::read(imds).await?;
+    let target = TargetState::read(imds).await?;
     ensure!(
         !target.is_warmed(),
         "{target}: the kubelet waits until the pool lets go"
@@ -180,7 +180,7 @@ fn check_join(config: &Config, host: &Host) -> Finding {
     if let Method::Beside(bootstrapper) = config.method() {
         return Ok(Some(format!("left to {bootstrapper}")));
     }
-    let command = State::load(host)?.map(|state| state.join_command);
+    let command = BootRecord::load(host)?.map(|state| state.join_command);
     match (ClientCertificate::read(host), command) {
         (_, Some(JoinCommand::NeedsReset)) => {
             bail!("the join command has yet to succeed: see `journalctl -u muster-nodeup`")

@@ -1,5 +1,11 @@
 //! The one place that changes the machine. It honours `--root` and `--dry-run`.
 
+pub mod cloud_init;
+pub mod paths;
+pub mod process;
+pub mod systemd;
+pub mod units;
+
 use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
@@ -10,9 +16,7 @@ use clap::Args;
 use sha2::{Digest, Sha256};
 use tracing::info;
 
-use crate::text::print;
-use crate::text::{self, HIDDEN};
-use crate::{paths, process};
+use crate::text::{self, HIDDEN, print};
 
 /// No config, token, certificate or unit comes near this.
 pub const MAX_FILE_BYTES: usize = 256 * 1024;

@@ -2,13 +2,14 @@
 
 pub mod bootstrap;
 pub mod command;
+pub mod credentials;
+pub mod state;
 
 use anyhow::{Context, Result, ensure};
 use muster_crds::node_config::TokenSource;
 
-use crate::host::Host;
-use crate::text::print;
-use crate::{process, text};
+use crate::host::{Host, process};
+use crate::text::{self, print};
 
 /// Stands in during a dry run, which must not mint a token.
 const PLACEHOLDER: &str = "dryrun.0000000000000000";

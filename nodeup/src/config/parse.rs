@@ -8,7 +8,7 @@ use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, Options, Spanned, UserMessageFormatter};
 
-use crate::cluster;
+use super::cluster;
 use crate::text::{excerpt, printable};
 
 const MAX_BYTES: usize = 64 * 1024;
@@ -179,4 +179,4 @@ impl<'de> Visitor<'de> for Outline {
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

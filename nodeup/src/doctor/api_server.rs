@@ -11,11 +11,11 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde_json::Value;
 
-use crate::cluster::{self, Authority};
 use crate::config::Config;
-use crate::credentials::ClientCertificate;
-use crate::host::Host;
-use crate::{join, paths};
+use crate::config::cluster::{self, Authority};
+use crate::host::{Host, paths};
+use crate::join::credentials::ClientCertificate;
+use crate::join::{self, bootstrap};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: u64 = 16 * 1024;
@@ -26,21 +26,21 @@ const KUBECONFIGS: [&str; 3] = [
     "/etc/kubernetes/bootstrap-kubelet.conf",
 ];
 
-struct Target {
+struct ApiServer {
     url: String,
     /// Without one we can only connect.
     authority: Option<Authority>,
     token: Option<String>,
 }
 
-pub struct Answer {
+pub struct ApiReply {
     url: String,
     status: Option<u16>,
     sent_token: bool,
     pub date: Option<String>,
 }
 
-impl Answer {
+impl ApiReply {
     pub fn verdict(&self) -> Result<String> {
         let url = &self.url;
         Ok(match self.status {
@@ -56,7 +56,7 @@ impl Answer {
 }
 
 /// `None` if nothing on this node names an API server yet.
-pub fn probe(config: Option<&Config>, host: &Host) -> Result<Option<Answer>> {
+pub fn probe(config: Option<&Config>, host: &Host) -> Result<Option<ApiReply>> {
     let target = match config.map(Config::method) {
         Some(Method::BootstrapToken(join)) => Some(from_token_join(join, host)?),
         Some(Method::Command(join)) => from_kubeconfigs(host).or_else(|| from_words(&join.run.0)),
@@ -65,7 +65,7 @@ pub fn probe(config: Option<&Config>, host: &Host) -> Result<Option<Answer>> {
     target.map(ask).transpose()
 }
 
-fn from_token_join(join: &BootstrapToken, host: &Host) -> Result<Target> {
+fn from_token_join(join: &BootstrapToken, host: &Host) -> Result<ApiServer> {
     // A node that has its certificate no longer cares whether the token lives.
     let needs_token = !ClientCertificate::read(host).is_some_and(|found| found.is_current());
     let token = match join.token_source().filter(|_| needs_token) {
@@ -76,9 +76,9 @@ fn from_token_join(join: &BootstrapToken, host: &Host) -> Result<Target> {
             .and_then(|found| Some(found["users"][0]["user"]["token"].as_str()?.to_owned())),
         None => None,
     };
-    Ok(Target {
+    Ok(ApiServer {
         url: join.api_server.clone(),
-        authority: Some(Authority::of(join, host)?),
+        authority: Some(bootstrap::authority(join, host)?),
         token,
     })
 }
@@ -87,12 +87,16 @@ fn read_kubeconfig(path: &str, host: &Host) -> Option<Value> {
     serde_saphyr::from_str(&host.read_text(path).ok()??).ok()
 }
 
-fn from_kubeconfigs(host: &Host) -> Option<Target> {
+fn from_kubeconfigs(host: &Host) -> Option<ApiServer> {
     let kubeconfig = KUBECONFIGS.iter().find_map(|p| read_kubeconfig(p, host))?;
     let field = |name: &str| kubeconfig["clusters"][0]["cluster"][name].as_str();
-    let authority = (field("certificate-authority-data").map(Authority::parse))
-        .or_else(|| Some(Authority::from_file(field("certificate-authority")?, host)));
-    Some(Target {
+    let authority = (field("certificate-authority-data").map(Authority::parse)).or_else(|| {
+        Some(bootstrap::read_authority(
+            field("certificate-authority")?,
+            host,
+        ))
+    });
+    Some(ApiServer {
         url: field("server")?.to_owned(),
         authority: authority.and_then(Result::ok),
         token: None,
@@ -100,13 +104,13 @@ fn from_kubeconfigs(host: &Host) -> Option<Target> {
 }
 
 /// The `host:port` of a `kubeadm join`.
-fn from_words(words: &[String]) -> Option<Target> {
+fn from_words(words: &[String]) -> Option<ApiServer> {
     let has_port = |word: &&String| {
         let port = word.rsplit_once(':').map(|(_, port)| port.parse::<u16>());
         !word.starts_with('-') && matches!(port, Some(Ok(_)))
     };
     let address = words.iter().find(has_port)?.trim_start_matches("https://");
-    Some(Target {
+    Some(ApiServer {
         url: format!("https://{address}"),
         authority: None,
         token: None,
@@ -114,12 +118,12 @@ fn from_words(words: &[String]) -> Option<Target> {
 }
 
 fn ask(
-    Target {
+    ApiServer {
         url,
         authority,
         token,
-    }: Target,
-) -> Result<Answer> {
+    }: ApiServer,
+) -> Result<ApiReply> {
     let (name, port) = cluster::address(&url)?;
     let socket = connect(&name, port).with_context(|| {
         format!("cannot reach {url}; check its name, the routes and the security groups")
@@ -133,7 +137,7 @@ fn ask(
     let status = head.first().and_then(|l| l.split(' ').nth(1)?.parse().ok());
     let mut headers = head.iter().filter_map(|line| line.split_once(':'));
     let date = headers.find(|(name, _)| name.eq_ignore_ascii_case("date"));
-    Ok(Answer {
+    Ok(ApiReply {
         date: date.map(|(_, value)| value.trim().to_owned()),
         sent_token: token.is_some(),
         status,

@@ -4,9 +4,8 @@ use anyhow::{Context, Result, ensure};
 use muster_crds::node_config::{BootstrapToken, is_bootstrap_token};
 use serde_json::{Value, json};
 
-use crate::cluster::Authority;
-use crate::host::{File, Host};
-use crate::paths;
+use crate::config::cluster::Authority;
+use crate::host::{File, Host, paths};
 
 /// Where systemd-resolved runs, `/etc/resolv.conf` names a loopback stub that pods cannot reach.
 const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
@@ -27,10 +26,23 @@ pub fn files(join: &BootstrapToken, host: &Host) -> Result<Vec<File>> {
     }
     merge(&mut config, join.kubelet_config.clone().into());
     Ok(vec![
-        File::public(paths::CLUSTER_CA, Authority::of(join, host)?.pem()),
+        File::public(paths::CLUSTER_CA, authority(join, host)?.pem()),
         // The user's part may hold secrets, such as `staticPodURLHeader`.
         File::secret(paths::KUBELET_CONFIG, format!("{config:#}\n")),
     ])
+}
+
+pub fn authority(join: &BootstrapToken, host: &Host) -> Result<Authority> {
+    match &join.certificate_authority_file {
+        Some(path) => read_authority(path, host),
+        None => Authority::parse(join.certificate_authority.as_deref().unwrap_or_default()),
+    }
+}
+
+pub fn read_authority(path: &str, host: &Host) -> Result<Authority> {
+    let text = host.read_text(path)?;
+    let text = text.with_context(|| format!("the CA file {path} does not exist"))?;
+    Authority::parse(&text).with_context(|| path.to_owned())
 }
 
 /// Spells out what is secure, rather than trust each release's defaults.

@@ -3,15 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use muster_crds::node_config::CommandJoin;
 
-use crate::credentials::ClientCertificate;
-use crate::host::Host;
-use crate::report::Report;
-use crate::state::{JoinCommand, State};
+use super::credentials::ClientCertificate;
+use super::state::{BootRecord, JoinCommand};
+use crate::host::{Host, paths, process};
+use crate::kubelet::report::Report;
 use crate::text::HIDDEN;
-use crate::{paths, process};
 
 /// A run may be killed between the command's success and the record of it. The certificate tells.
-pub fn has_joined(state: &State, host: &Host) -> bool {
+pub fn has_joined(state: &BootRecord, host: &Host) -> bool {
     match state.join_command {
         JoinCommand::Succeeded => true,
         JoinCommand::NeedsReset => false,
@@ -21,7 +20,12 @@ pub fn has_joined(state: &State, host: &Host) -> bool {
     }
 }
 
-pub async fn join(join: &CommandJoin, report: &Report, state: &State, host: &Host) -> Result<()> {
+pub async fn join(
+    join: &CommandJoin,
+    report: &Report,
+    state: &BootRecord,
+    host: &Host,
+) -> Result<()> {
     let token = match join.token_source() {
         Some(source) => super::read_token(source, host).await?,
         None => String::new(),
@@ -45,7 +49,7 @@ pub async fn join(join: &CommandJoin, report: &Report, state: &State, host: &Hos
     outcome
 }
 
-pub fn record(join_command: JoinCommand, state: &State, host: &Host) -> Result<()> {
+pub fn record(join_command: JoinCommand, state: &BootRecord, host: &Host) -> Result<()> {
     if host.dry_run {
         return Ok(());
     }

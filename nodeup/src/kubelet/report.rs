@@ -7,8 +7,8 @@ use muster_crds::names;
 use muster_crds::node_config::{IpFamily, NameStyle, Node};
 use tracing::warn;
 
-use crate::facts::{self, Facts};
-use crate::imds::Imds;
+use crate::instance::facts::{self, Facts};
+use crate::instance::imds::Imds;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {

@@ -10,9 +10,9 @@ const IPV6: &str = "http://[fd00:ec2::254]";
 
 /// The base URLs to try in turn, the current one first. Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoints(Vec<String>);
+pub struct ImdsUrls(Vec<String>);
 
-impl Endpoints {
+impl ImdsUrls {
     /// One endpoint, which may have a path prefix.
     pub fn only(url: &str) -> Result<Self> {
         let base = url.trim().trim_end_matches('/');
@@ -62,7 +62,7 @@ impl Endpoints {
     }
 }
 
-impl fmt::Display for Endpoints {
+impl fmt::Display for ImdsUrls {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.0.join(" or "))
     }
@@ -73,14 +73,14 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::imds::Imds;
+    use crate::instance::imds::Imds;
 
     fn chosen(variables: &[(&str, &str)]) -> Result<Vec<String>> {
         let lookup = |name: &str| {
             let found = variables.iter().find(|(suffix, _)| name.ends_with(suffix));
             found.map(|(_, value)| value.to_string())
         };
-        Endpoints::from_variables(lookup).map(|endpoints| endpoints.0)
+        ImdsUrls::from_variables(lookup).map(|endpoints| endpoints.0)
     }
 
     #[test]
@@ -104,7 +104,7 @@ mod tests {
     #[tokio::test]
     async fn an_unreachable_endpoint_gives_way_to_the_other() {
         let urls = ["http://127.0.0.1:9", "http://[::1]:9"];
-        let mut imds = Imds::new(Endpoints(urls.map(String::from).into()), Duration::ZERO);
+        let mut imds = Imds::new(ImdsUrls(urls.map(String::from).into()), Duration::ZERO);
         assert!(imds.once("user-data").await.unwrap_err().is_unreachable());
         assert_eq!(imds.endpoint(), urls[1]);
     }

@@ -9,8 +9,6 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::host::Host;
-
 const PEM_LINE_BYTES: usize = 48;
 
 /// The host, without brackets, and the port.
@@ -43,19 +41,6 @@ impl Authority {
             "this is no CA certificate: give all of its PEM, or base64 of that"
         );
         Ok(authority)
-    }
-
-    pub fn of(join: &BootstrapToken, host: &Host) -> Result<Self> {
-        match &join.certificate_authority_file {
-            Some(path) => Self::from_file(path, host),
-            None => Self::parse(join.certificate_authority.as_deref().unwrap_or_default()),
-        }
-    }
-
-    pub fn from_file(path: &str, host: &Host) -> Result<Self> {
-        let text = host.read_text(path)?;
-        let text = text.with_context(|| format!("the CA file {path} does not exist"))?;
-        Self::parse(&text).with_context(|| path.to_owned())
     }
 
     pub fn roots(&self) -> RootCertStore {

@@ -6,9 +6,9 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{ArgAction, Args, Parser};
 use muster_crds::node_config::{IpFamily, Kubelet, MaxPods, NameStyle, Node, check_ip_families};
 
-use crate::flags;
-use crate::imds::{Endpoints, Imds};
-use crate::report::Report;
+use crate::instance::imds::{Imds, ImdsUrls};
+use crate::kubelet::flags;
+use crate::kubelet::report::Report;
 
 /// Far beyond any use, and far below what overflows a deadline.
 const LONGEST_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -22,7 +22,7 @@ pub struct ImdsOptions {
 
 impl ImdsOptions {
     pub fn client(self) -> Result<Imds> {
-        Ok(Imds::new(Endpoints::from_env()?, self.imds_timeout))
+        Ok(Imds::new(ImdsUrls::from_env()?, self.imds_timeout))
     }
 }
 
@@ -51,7 +51,7 @@ pub struct KubeletArgs {
 }
 
 impl KubeletArgs {
-    pub async fn flags(self, endpoints: Endpoints) -> Result<Vec<String>> {
+    pub async fn flags(self, endpoints: ImdsUrls) -> Result<Vec<String>> {
         check_ip_families(&self.ip_families).map_err(|fix| anyhow!("--ip-families: {fix}"))?;
         ensure!(
             self.max_pods == Some(MaxPods::Eni)

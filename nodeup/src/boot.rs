@@ -3,24 +3,29 @@
 //! Every step checks what is already so, and is recorded only once it is done. That is what makes
 //! a second run harmless, and lets any run finish one that was killed.
 
+pub mod configure;
+mod hook;
+pub mod install;
+pub mod pool;
+pub mod source;
+
 use std::future::pending;
 
 use anyhow::{Result, ensure};
 use muster_crds::node_config::{Completer, Method};
 use tracing::{info, warn};
 
+use self::configure::{Configured, configure, reconcile_state};
+use self::hook::HookOutcome;
+use self::pool::{TargetState, Transition};
 use crate::config::Config;
-use crate::configure::{Configured, configure, reconcile_state};
-use crate::credentials::ClientCertificate;
-use crate::facts::Facts;
-use crate::hook::{self, Outcome};
-use crate::host::{self, File, Host};
-use crate::imds::Imds;
+use crate::host::{self, File, Host, cloud_init, paths};
+use crate::instance::facts::Facts;
+use crate::instance::imds::Imds;
+use crate::join::credentials::ClientCertificate;
+use crate::join::state::{BootRecord, JoinCommand};
 use crate::join::{bootstrap, command};
-use crate::pool::{self, Target, Transition};
-use crate::state::{JoinCommand, State};
 use crate::text::print;
-use crate::{cloud_init, paths};
 
 const KUBELET: &str = "kubelet.service";
 
@@ -62,7 +67,7 @@ impl<'a> Boot<'a> {
             if host.dry_run {
                 hook.await;
                 print(&format!("wait: {target}"))?;
-                target = Target(Some("InService".into()));
+                target = TargetState(Some("InService".into()));
             } else {
                 target = tokio::select! {
                     released = pool::until_released(imds) => released,
@@ -109,7 +114,7 @@ impl<'a> Boot<'a> {
         Ok(())
     }
 
-    async fn join(&self, configured: &Configured, state: &State) -> Result<()> {
+    async fn join(&self, configured: &Configured, state: &BootRecord) -> Result<()> {
         let host = self.host;
         let digest = host::digest(&configured.files);
         let open_gate = || host.write(&File::public(paths::IN_SERVICE, ""));
@@ -148,7 +153,7 @@ impl<'a> Boot<'a> {
     }
 
     /// Never fails: a node that cannot reach Auto Scaling still joins.
-    async fn complete_hook(&self, target: &Target, facts: &Facts, imds_endpoint: &str) {
+    async fn complete_hook(&self, target: &TargetState, facts: &Facts, imds_endpoint: &str) {
         let host = self.host;
         let (Some(hook), Some(transition)) =
             (&self.config.spec.lifecycle_hook, target.transition())
@@ -171,9 +176,9 @@ impl<'a> Boot<'a> {
                 cloud_init::until_finished(host).await;
             }
             match hook::complete(hook, transition, facts, imds_endpoint).await? {
-                Outcome::Overtaken => return Ok(()),
-                Outcome::Completed => info!("completed the hook {name} {way}"),
-                Outcome::NothingPending => warn!(
+                HookOutcome::Overtaken => return Ok(()),
+                HookOutcome::Completed => info!("completed the hook {name} {way}"),
+                HookOutcome::NothingPending => warn!(
                     "no action of the hook {name} was pending {way}. That is usual after a reboot; \
                      otherwise check the names in lifecycleHook"
                 ),
@@ -200,7 +205,7 @@ pub async fn watch_pool(mut config: Config, host: &Host, imds: &mut Imds) -> Res
     while config.reuses_instances() {
         let target = pool::until_warmed(imds).await;
         // A later run may have applied a newer config, which this one must not undo.
-        match Config::require(config.named_file.as_deref(), host, imds).await {
+        match source::require(config.named_file.as_deref(), host, imds).await {
             Ok(current) => config = current,
             Err(error) => warn!("keeping the last good config: {error:#}"),
         }

@@ -3,7 +3,7 @@
 use muster_crds::node_config::{Kubelet, MaxPods, Resources};
 use tracing::warn;
 
-const TABLE: &str = include_str!("../data/instance-types.txt");
+const TABLE: &str = include_str!("../../data/instance-types.txt");
 /// The kubelet's own default.
 const DEFAULT_MAX_PODS: u32 = 110;
 const ADDRESSES_PER_PREFIX: u32 = 16;

@@ -5,14 +5,14 @@ use muster_crds::node_config::Method;
 use tracing::warn;
 
 use crate::config::Config;
-use crate::credentials::ClientCertificate;
-use crate::host::{File, Host};
-use crate::imds::Imds;
+use crate::host::{File, Host, paths, systemd, units};
+use crate::instance::imds::Imds;
 use crate::join::bootstrap;
-use crate::report::Report;
-use crate::state::{Change, State};
+use crate::join::credentials::ClientCertificate;
+use crate::join::state::{BootRecord, Drift};
+use crate::kubelet::flags;
+use crate::kubelet::report::Report;
 use crate::text::{excerpt, printable};
-use crate::{flags, paths, systemd, units};
 
 pub struct Configured {
     pub report: Report,
@@ -66,7 +66,7 @@ fn flags_file(config: &Config, report: &Report) -> File {
 /// Credentials that nodeup has no record of are not its to discard.
 fn refuse_a_strangers_node(report: &Report, host: &Host) -> Result<()> {
     match ClientCertificate::read(host) {
-        Some(found) if found.node_name != report.node_name && State::load(host)?.is_none() => {
+        Some(found) if found.node_name != report.node_name && BootRecord::load(host)?.is_none() => {
             bail!(
                 "this machine was joined as {} without nodeup. To join it as {}, undo that join \
              (kubeadm reset), or remove {}",
@@ -81,17 +81,17 @@ fn refuse_a_strangers_node(report: &Report, host: &Host) -> Result<()> {
 
 /// Notices a resized instance, or an image made from a booted node, and clears what is stale.
 /// The new state is saved last, so a killed run notices again.
-pub async fn reconcile_state(config: &Config, report: &Report, host: &Host) -> Result<State> {
-    let previous = State::load(host)?.unwrap_or_else(|| State::new(report));
+pub async fn reconcile_state(config: &Config, report: &Report, host: &Host) -> Result<BootRecord> {
+    let previous = BootRecord::load(host)?.unwrap_or_else(|| BootRecord::new(report));
     let (state, change) = previous.advance(report);
     match change {
-        Change::None => {}
-        Change::InstanceType => warn!(
+        Drift::None => {}
+        Drift::InstanceType => warn!(
             "the instance type changed from {} to {}",
             printable(&previous.instance_type),
             state.instance_type
         ),
-        Change::Identity => warn!(
+        Drift::Identity => warn!(
             "this disk last booted as Node {} on instance {}, and is now {} on {}",
             printable(&previous.node_name),
             printable(&previous.instance_id),
@@ -99,11 +99,11 @@ pub async fn reconcile_state(config: &Config, report: &Report, host: &Host) -> R
             state.instance_id
         ),
     }
-    if change != Change::None && !config.is_beside() {
+    if change != Drift::None && !config.is_beside() {
         host.remove(paths::IN_SERVICE)?;
         host.systemctl(&["stop", "kubelet.service"]).await?;
         let mut stale = Vec::from(paths::HARDWARE_CHECKPOINTS.map(String::from));
-        if change == Change::Identity {
+        if change == Drift::Identity {
             let keys = host.list(paths::KUBELET_PKI).into_iter();
             let keys = keys.filter(|name| name.starts_with("kubelet"));
             stale.extend(keys.map(|name| format!("{}/{name}", paths::KUBELET_PKI)));

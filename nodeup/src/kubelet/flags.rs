@@ -2,8 +2,8 @@
 
 use muster_crds::node_config::{Kubelet, Node, Reserved, Resources};
 
-use crate::capacity;
-use crate::report::Report;
+use super::report::Report;
+use crate::instance::capacity;
 
 /// For a kubelet that is ours to name.
 pub fn all(report: &Report, node: &Node, kubelet: &Kubelet) -> Vec<String> {

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::host::Host;
-use crate::{paths, text};
+use super::{Host, paths};
+use crate::text;
 
 /// cloud-init may itself be waiting for a kubelet that our gate holds.
 const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -60,7 +60,7 @@ pub fn ensure_scripts_would_run(userdata: &[u8]) -> Result<()> {
 mod tests {
     use super::*;
 
-    const SHIPPED: &str = include_str!("../../deploy/userdata/kubeadm.mime");
+    const SHIPPED: &str = include_str!("../../../deploy/userdata/kubeadm.mime");
 
     #[test]
     fn mime_that_cloud_init_would_skip_is_refused_if_it_has_a_script() {

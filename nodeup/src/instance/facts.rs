@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use muster_crds::labels::{is_dns_subdomain, is_label_value};
 use muster_crds::{InstanceId, ProviderId};
 
-use crate::imds::Imds;
+use super::imds::Imds;
 use crate::text::excerpt;
 
 /// The facts that every report needs.

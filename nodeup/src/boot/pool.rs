@@ -7,17 +7,17 @@ use anyhow::Result;
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
-use crate::facts;
-use crate::imds::Imds;
+use crate::instance::facts;
+use crate::instance::imds::Imds;
 
 const ITEM: &str = "autoscaling/target-lifecycle-state";
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where Auto Scaling is taking the instance. `None` if IMDS has no such item.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target(pub Option<String>);
+pub struct TargetState(pub Option<String>);
 
-impl Target {
+impl TargetState {
     /// Gives up at the client's deadline.
     pub async fn read(imds: &mut Imds) -> Result<Self> {
         facts::optional(imds, ITEM, parse_state).await.map(Self)
@@ -42,7 +42,7 @@ impl Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for TargetState {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Some(state) => write!(formatter, "the target lifecycle state is {state}"),
@@ -64,11 +64,11 @@ fn parse_state(text: &str) -> Option<String> {
 }
 
 /// The first state to act on. If a pool is expected, there is no giving up on one.
-pub async fn first_target(imds: &mut Imds, expect_pool: bool) -> Result<Target> {
+pub async fn first_target(imds: &mut Imds, expect_pool: bool) -> Result<TargetState> {
     if expect_pool {
         return Ok(poll_until(imds, |target| target.0.is_some()).await);
     }
-    Target::read(imds).await
+    TargetState::read(imds).await
 }
 
 pub async fn wait_in_service(imds: &mut Imds, expect_pool: bool) -> Result<()> {
@@ -79,16 +79,16 @@ pub async fn wait_in_service(imds: &mut Imds, expect_pool: bool) -> Result<()> {
 }
 
 /// An instance that was seen in a pool is in a group, so a 404 does not release it.
-pub async fn until_released(imds: &mut Imds) -> Target {
+pub async fn until_released(imds: &mut Imds) -> TargetState {
     poll_until(imds, |target| !target.holds(true)).await
 }
 
-pub async fn until_warmed(imds: &mut Imds) -> Target {
-    poll_until(imds, Target::is_warmed).await
+pub async fn until_warmed(imds: &mut Imds) -> TargetState {
+    poll_until(imds, TargetState::is_warmed).await
 }
 
 /// Outlasts any failure of IMDS, and logs only changes: a pool may hold an instance for weeks.
-async fn poll_until(imds: &mut Imds, is_wanted: fn(&Target) -> bool) -> Target {
+async fn poll_until(imds: &mut Imds, is_wanted: fn(&TargetState) -> bool) -> TargetState {
     let mut ticks = interval(POLL_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut last_seen = None;
@@ -110,10 +110,10 @@ async fn poll_until(imds: &mut Imds, is_wanted: fn(&Target) -> bool) -> Target {
     }
 }
 
-async fn poll(imds: &mut Imds) -> Result<Target> {
+async fn poll(imds: &mut Imds) -> Result<TargetState> {
     let body = imds.once(&format!("meta-data/{ITEM}")).await?;
     let state = body.map(|body| facts::checked(ITEM, &body, parse_state));
-    state.transpose().map(Target)
+    state.transpose().map(TargetState)
 }
 
 #[cfg(test)]
@@ -134,12 +134,12 @@ mod tests {
             ("Terminated", false, None),
             ("SomethingNew", false, None),
         ] {
-            let target = Target(parse_state(state));
+            let target = TargetState(parse_state(state));
             assert_eq!(
                 (target.holds(true), target.transition()),
                 (holds, transition)
             );
         }
-        assert!(Target(None).holds(true) && !Target(None).holds(false));
+        assert!(TargetState(None).holds(true) && !TargetState(None).holds(false));
     }
 }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::host::Host;
-use crate::paths;
+use super::{Host, paths};
 
 /// In order of precedence.
 const UNIT_FOLDERS: &[&str] = &[

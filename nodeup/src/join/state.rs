@@ -4,16 +4,15 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::host::{File, Host};
-use crate::paths;
-use crate::report::Report;
+use crate::host::{File, Host, paths};
+use crate::kubelet::report::Report;
 
 /// Raise it only for a change that an older release would misread: unknown keys are ignored.
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct State {
+pub struct BootRecord {
     version: u64,
     pub instance_id: String,
     pub instance_type: String,
@@ -35,14 +34,14 @@ pub enum JoinCommand {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum Drift {
     None,
     InstanceType,
     /// The disk's credentials belong to another instance, or to another name.
     Identity,
 }
 
-impl State {
+impl BootRecord {
     pub fn new(report: &Report) -> Self {
         Self {
             version: VERSION,
@@ -86,22 +85,22 @@ impl State {
     }
 
     /// The state that follows this one on the instance that `report` describes.
-    pub fn advance(&self, report: &Report) -> (Self, Change) {
+    pub fn advance(&self, report: &Report) -> (Self, Drift) {
         let mut next = Self::new(report);
         if (&next.instance_id, &next.node_name) != (&self.instance_id, &self.node_name) {
             if self.join_command != JoinCommand::NotRun {
                 next.join_command = JoinCommand::NeedsReset;
             }
-            return (next, Change::Identity);
+            return (next, Drift::Identity);
         }
         next.join_command = self.join_command;
         let is_resized = next.instance_type != self.instance_type;
         (
             next,
             if is_resized {
-                Change::InstanceType
+                Drift::InstanceType
             } else {
-                Change::None
+                Drift::None
             },
         )
     }
@@ -110,22 +109,22 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::tests::sample;
+    use crate::kubelet::report::tests::sample;
 
     /// Every later release must read this file as it stands.
-    const SAMPLE: &str = include_str!("../tests/fixtures/state-v1.json");
+    const SAMPLE: &str = include_str!("../../tests/fixtures/state-v1.json");
 
     #[test]
     fn the_first_releases_state_still_reads() {
-        let state = State::parse(SAMPLE.as_bytes()).unwrap().unwrap();
+        let state = BootRecord::parse(SAMPLE.as_bytes()).unwrap().unwrap();
         assert_eq!(state.join_command, JoinCommand::Succeeded);
-        assert_eq!(state.advance(&sample()), (state.clone(), Change::None));
+        assert_eq!(state.advance(&sample()), (state.clone(), Drift::None));
         assert_eq!(state.json().unwrap(), SAMPLE);
     }
 
     #[test]
     fn a_newer_format_is_refused_but_a_new_key_or_damage_is_not() {
-        let parse = |from, to| State::parse(SAMPLE.replace(from, to).as_bytes());
+        let parse = |from, to| BootRecord::parse(SAMPLE.replace(from, to).as_bytes());
         assert!(
             parse(": 1,", ": 2,")
                 .unwrap_err()

@@ -6,8 +6,7 @@ use jiff::tz::TimeZone;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::host::Host;
-use crate::paths;
+use crate::host::{Host, paths};
 
 const DER_VERSION: u8 = 0xa0;
 const DER_UTC_TIME: u8 = 0x17;

@@ -18,7 +18,7 @@ use hyper_util::rt::TokioExecutor;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
-pub use endpoint::Endpoints;
+pub use endpoint::ImdsUrls;
 pub use failure::Failure;
 
 use crate::retry::Delays;
@@ -35,7 +35,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3);
 
 pub struct Imds {
     client: Client<HttpConnector, Empty<Bytes>>,
-    endpoints: Endpoints,
+    endpoints: ImdsUrls,
     token: Option<HeaderValue>,
     request_timeout: Duration,
     patience: Duration,
@@ -45,7 +45,7 @@ pub struct Imds {
 
 impl Imds {
     /// All reads together get `patience`, until [`Self::renew_deadline`].
-    pub fn new(endpoints: Endpoints, patience: Duration) -> Self {
+    pub fn new(endpoints: ImdsUrls, patience: Duration) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         // Shorter than any request's timeout, which tells "no route" from "no reply".

@@ -5,18 +5,17 @@ use anyhow::{Context, Result};
 use muster_crds::node_config::{Bootstrapper, Method};
 use tracing::warn;
 
+use super::systemd::{KubeletUnit, command_word};
+use super::{File, Host, digest, paths};
 use crate::config::Config;
-use crate::host::{self, File, Host};
-use crate::paths;
-use crate::systemd::{KubeletUnit, command_word};
 
 pub const FLAGS_VARIABLE: &str = "MUSTER_KUBELET_ARGS";
 /// Flags that go before another bootstrapper's, and so count only where it sets none.
 pub const DEFAULTS_VARIABLE: &str = "MUSTER_KUBELET_DEFAULTS";
 
-pub const BOOT_UNIT: &str = include_str!("../../deploy/systemd/muster-nodeup.service");
-const WATCH_UNIT: &str = include_str!("../../deploy/systemd/muster-pool-watch.service");
-const KUBELET_UNIT: &str = include_str!("../../deploy/systemd/kubelet.service");
+pub const BOOT_UNIT: &str = include_str!("../../../deploy/systemd/muster-nodeup.service");
+const WATCH_UNIT: &str = include_str!("../../../deploy/systemd/muster-pool-watch.service");
+const KUBELET_UNIT: &str = include_str!("../../../deploy/systemd/kubelet.service");
 const HEADER: &str = "# Written by nodeup, which undoes any edit.\n";
 const KUBELET_PROGRAMS: [&str; 4] = [
     "/usr/bin/kubelet",
@@ -28,7 +27,7 @@ const KUBELET_PROGRAMS: [&str; 4] = [
 /// Writes the units and has systemd load them.
 pub async fn apply(config: &Config, host: &Host) -> Result<Vec<File>> {
     let files = write(config, host)?;
-    let digest = host::digest(&files);
+    let digest = digest(&files);
     if !host.is_noted(paths::UNITS_LOADED, &digest) {
         host.systemctl(&["daemon-reload"]).await?;
         host.note(paths::UNITS_LOADED, &digest)?;

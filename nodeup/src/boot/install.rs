@@ -4,21 +4,21 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::source;
 use crate::config::Config;
-use crate::host::{File, Host};
-use crate::options::ImdsOptions;
-use crate::{paths, units};
+use crate::host::{File, Host, paths, units};
+use crate::instance::imds::Imds;
 
 pub async fn install(
     named_config: Option<&Path>,
     no_start: bool,
     host: &Host,
-    imds: ImdsOptions,
+    imds: impl FnOnce() -> Result<Imds>,
 ) -> Result<()> {
     // An image is built on another instance, whose userdata is not the node's.
     let is_image = no_start || host.root.is_some();
-    let mut config = match Config::on_disk(named_config, host)? {
-        None if !is_image => Some(Config::require(None, host, &mut imds.client()?).await?),
+    let mut config = match source::on_disk(named_config, host)? {
+        None if !is_image => Some(source::require(None, host, &mut imds()?).await?),
         found => found,
     };
     let own_path = std::env::current_exe().context("cannot find nodeup's own path")?;

@@ -15,9 +15,9 @@ use muster_crds::node_config::LifecycleHook;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use crate::facts::Facts;
-use crate::imds::{Endpoints, Imds};
-use crate::pool::{Target, Transition};
+use super::pool::{TargetState, Transition};
+use crate::instance::facts::Facts;
+use crate::instance::imds::{Imds, ImdsUrls};
 use crate::retry::Delays;
 use crate::text::printable;
 
@@ -38,7 +38,7 @@ const TRANSIENT_CODES: &[&str] = &[
     "ExpiredToken",
 ];
 
-pub enum Outcome {
+pub enum HookOutcome {
     Completed,
     NothingPending,
     /// The instance has since set out on another transition.
@@ -50,7 +50,7 @@ pub async fn complete(
     transition: Transition,
     facts: &Facts,
     imds_endpoint: &str,
-) -> Result<Outcome> {
+) -> Result<HookOutcome> {
     let deadline = Instant::now() + Duration::from_secs(hook.retry_seconds.into());
     let request = (client(facts, imds_endpoint)
         .await?
@@ -63,15 +63,15 @@ pub async fn complete(
     let mut refusals = 0;
     let mut has_warned = false;
     sleep(START_SPREAD.mul_f64(fastrand::f64())).await;
-    let mut imds = Imds::new(Endpoints::only(imds_endpoint)?, Duration::ZERO);
+    let mut imds = Imds::new(ImdsUrls::only(imds_endpoint)?, Duration::ZERO);
     loop {
         // The call names no transition, so a late try for one would complete the next too early.
-        let target = Target::read(&mut imds).await;
+        let target = TargetState::read(&mut imds).await;
         if target.is_ok_and(|now| now.0.is_some() && now.transition() != Some(transition)) {
-            return Ok(Outcome::Overtaken);
+            return Ok(HookOutcome::Overtaken);
         }
         let Err(error) = request.clone().send().await else {
-            return Ok(Outcome::Completed);
+            return Ok(HookOutcome::Completed);
         };
         let code = error.code().unwrap_or_default().to_owned();
         let is_refusal = matches!(&error, SdkError::ServiceError(answer)
@@ -91,7 +91,7 @@ pub async fn complete(
             continue;
         }
         match code.as_str() {
-            "ValidationError" => return Ok(Outcome::NothingPending),
+            "ValidationError" => return Ok(HookOutcome::NothingPending),
             "AccessDenied" => bail!("{cause}; allow autoscaling:CompleteLifecycleAction"),
             _ => bail!(cause),
         }

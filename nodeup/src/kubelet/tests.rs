@@ -1,0 +1,72 @@
+use muster_crds::node_config::{IpFamily, MaxPods, NameStyle, NodeConfig};
+
+use super::{flags, report};
+use crate::config::parse::parse;
+use crate::config::parse::tests::{SAMPLE, SECRET};
+use crate::fuzz::mutate;
+use crate::text;
+
+fn flags_of(config: &NodeConfig) -> Vec<String> {
+    let spec = &config.spec;
+    flags::all(&report::tests::sample(), &spec.node, &spec.kubelet)
+}
+
+#[test]
+fn the_first_releases_config_still_reads() {
+    let config = parse(SAMPLE, "f").unwrap();
+    assert_eq!(config.spec.node.name, Some(NameStyle::InstanceId));
+    assert_eq!(config.spec.node.ip_families, [IpFamily::V4]);
+    assert_eq!(config.spec.kubelet.max_pods, Some(MaxPods::Eni));
+    let flags = flags_of(&config);
+    assert!(flags[4].ends_with(",example.com/gpu=true,example.com/version=1.10,team=search"));
+    assert_eq!(
+        flags[5..],
+        [
+            "--register-with-taints=dedicated=search:NoSchedule",
+            "--max-pods=110",
+            "--kube-reserved=cpu=1,memory=1Gi",
+            "--system-reserved=ephemeral-storage=1Gi,pid=1000",
+            "--v=2",
+        ]
+    );
+}
+
+#[test]
+fn a_config_reads_the_same_however_it_was_saved() {
+    let clean = flags_of(&parse(SAMPLE, "f").unwrap());
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let recased = (SAMPLE.replace("ipv4", "IPv4").replace(": eni", ": ENI"))
+        .replace("instance-id", "InstanceID")
+        .replace("NoSchedule", "noschedule");
+    let framed = format!("---\n{SAMPLE}\n\n---\n");
+    for saved in [windows.into_bytes(), utf16, recased.into(), framed.into()] {
+        let config = parse(&text::decode(&saved).unwrap(), "f").unwrap();
+        assert_eq!(flags_of(&config), clean);
+    }
+}
+
+#[test]
+fn a_damaged_config_gives_clean_flags_or_a_clean_error() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut accepted = 0;
+    for _ in 0..600 {
+        let damaged = mutate(&mut rng, SAMPLE.as_bytes());
+        match parse(&String::from_utf8_lossy(&damaged), "f") {
+            Ok(config) => {
+                accepted += 1;
+                for flag in flags_of(&config) {
+                    assert!(flag.starts_with("--") && !flag.contains(char::is_control));
+                }
+            }
+            Err(error) => {
+                for line in error.to_string().split('\n') {
+                    assert!(line.starts_with("f, line "), "{line}");
+                    assert!(!line.contains(char::is_control), "{line}");
+                    assert!(!line.contains(SECRET), "{line}");
+                }
+            }
+        }
+    }
+    assert!((1..600).contains(&accepted));
+}
