@@ -99,7 +99,7 @@ fn render(config: &Config, programs: &Programs) -> Vec<File> {
         Method::Beside(_) => beside_drop_in(config, programs),
     };
     let mut files = vec![File::public(paths::KUBELET_DROP_IN, drop_in)];
-    // nodeadm gives up on a kubelet that is slow to start, so it has to wait as well.
+    // Unless it is held too, nodeadm polls systemd for as long as the gate holds the kubelet.
     if config.spec.join.beside == Some(Bootstrapper::Nodeadm) && config.spec.warm_pool.is_some() {
         let drop_in = format!("{HEADER}[Service]\n{}", blocking_gate(config, programs));
         files.push(File::public(paths::NODEADM_DROP_IN, drop_in));
