@@ -27,11 +27,11 @@ use crate::text::print;
 #[command(name = "nodeup", version)]
 struct NodeupCli {
     #[command(subcommand)]
-    command: Task,
+    command: NodeupCommand,
 }
 
 #[derive(Subcommand)]
-enum Task {
+enum NodeupCommand {
     /// Print the kubelet's flags, one --name=value a line. Needs no config
     KubeletArgs(KubeletArgs),
     /// Print what IMDS says, as JSON
@@ -125,11 +125,13 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn execute(command: Task) -> Result<()> {
+async fn execute(command: NodeupCommand) -> Result<()> {
     match command {
-        Task::KubeletArgs(args) => print(&args.flags(ImdsUrls::from_env()?).await?.join("\n")),
-        Task::Facts(imds) => print(&facts_json(&mut imds.client()?).await?),
-        Task::WaitInService {
+        NodeupCommand::KubeletArgs(args) => {
+            print(&args.flags(ImdsUrls::from_env()?).await?.join("\n"))
+        }
+        NodeupCommand::Facts(imds) => print(&facts_json(&mut imds.client()?).await?),
+        NodeupCommand::WaitInService {
             expect_pool,
             options: ReadOptions { sources, root },
         } => {
@@ -141,35 +143,30 @@ async fn execute(command: Task) -> Result<()> {
             };
             pool::wait_in_service(&mut imds, expect_pool).await
         }
-        Task::Run(options) => {
+        NodeupCommand::Run(options) => {
             let (config, host, mut imds) = options.load().await?;
             Boot::new(&config, &host).run(&mut imds).await
         }
-        Task::Configure(options) => {
+        NodeupCommand::Configure(options) => {
             let (config, host, mut imds) = options.load().await?;
             configure(&config, &host, &mut imds).await.map(drop)
         }
-        Task::WatchPool(options) => {
+        NodeupCommand::WatchPool(options) => {
             let (config, host, mut imds) = options.load().await?;
             watch_pool(config, &host, &mut imds).await
         }
-        Task::Install {
+        NodeupCommand::Install {
             no_start,
             options: WriteOptions { sources, host },
         } => {
             let imds = || sources.imds.client();
             install(sources.config.as_deref(), no_start, &host, imds).await
         }
-        Task::Doctor(ReadOptions { sources, root }) => {
-            let host = Host::read_only(root);
-            doctor(
-                sources.config.as_deref(),
-                &host,
-                &mut sources.imds.client()?,
-            )
-            .await
+        NodeupCommand::Doctor(ReadOptions { sources, root }) => {
+            let (host, mut imds) = (Host::read_only(root), sources.imds.client()?);
+            doctor(sources.config.as_deref(), &host, &mut imds).await
         }
-        Task::CheckConfig { file } => check_config(&file),
+        NodeupCommand::CheckConfig { file } => check_config(&file),
     }
 }
 

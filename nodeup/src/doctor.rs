@@ -73,7 +73,7 @@ pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -
     findings.show("runtime", check_runtime(config, host))?;
 
     let mut reference = imds.date().map(|date| ("IMDS", date.to_owned()));
-    let probe = api_server::probe(config, host);
+    let probe = api_server::probe(config, host).await;
     if let Ok(Some(api_server::ApiReply {
         date: Some(date), ..
     })) = &probe

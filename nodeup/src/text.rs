@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use muster_crds::node_config::is_bootstrap_token;
 
 const EXCERPT_CHARS: usize = 60;
@@ -12,16 +12,9 @@ pub const HIDDEN: &str = "<hidden>";
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark, and gives it Unix line endings.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, _) = bytes.as_chunks();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.context("it is not UTF-8 text: save it as UTF-8")?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_malformed, "it is not UTF-8 text: save it as UTF-8");
+    // A file that had a mark and was converted to UTF-16 has two.
     let text = text.trim_start_matches('\u{feff}');
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -76,6 +69,12 @@ pub fn print(text: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn marked_text_reads_clean_and_other_encodings_are_refused() {
+        assert_eq!(decode(b"\xfe\xff\xfe\xff\0\xe9\0\r\0\n").unwrap(), "é\n");
+        assert!(decode(b"caf\xe9").is_err() && decode(b"\xff\xfe\0\xd8").is_err());
+    }
 
     #[test]
     fn shown_text_holds_no_token_and_no_escape_sequence() {

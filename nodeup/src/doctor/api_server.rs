@@ -1,15 +1,21 @@
 //! Asking the API server one question, the way this node's kubelet would.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::future::ready;
+use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use http::{Request, Response, header};
+use hyper::body::Incoming;
+use hyper_rustls::HttpsConnector;
+use hyper_util::rt::TokioIo;
 use muster_crds::node_config::{BootstrapToken, Method, TokenSource};
-use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::ClientConfig;
 use serde_json::Value;
+use tokio::time::timeout;
+use tower::{ServiceExt, service_fn};
 
 use crate::config::Config;
 use crate::config::cluster::{self, Authority};
@@ -18,7 +24,6 @@ use crate::join::credentials::ClientCertificate;
 use crate::join::{self, bootstrap};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_HEAD_BYTES: u64 = 16 * 1024;
 /// Where kops, nodeadm and kubeadm put the kubelet's kubeconfig.
 const KUBECONFIGS: [&str; 3] = [
     paths::KUBECONFIG,
@@ -56,13 +61,16 @@ impl ApiReply {
 }
 
 /// `None` if nothing on this node names an API server yet.
-pub fn probe(config: Option<&Config>, host: &Host) -> Result<Option<ApiReply>> {
-    let target = match config.map(Config::method) {
+pub async fn probe(config: Option<&Config>, host: &Host) -> Result<Option<ApiReply>> {
+    let server = match config.map(Config::method) {
         Some(Method::BootstrapToken(join)) => Some(from_token_join(join, host)?),
         Some(Method::Command(join)) => from_kubeconfigs(host).or_else(|| from_words(&join.run.0)),
         _ => from_kubeconfigs(host),
     };
-    target.map(ask).transpose()
+    match server {
+        Some(server) => ask(server).await.map(Some),
+        None => Ok(None),
+    }
 }
 
 fn from_token_join(join: &BootstrapToken, host: &Host) -> Result<ApiServer> {
@@ -117,64 +125,63 @@ fn from_words(words: &[String]) -> Option<ApiServer> {
     })
 }
 
-fn ask(
-    ApiServer {
-        url,
-        authority,
-        token,
-    }: ApiServer,
-) -> Result<ApiReply> {
+async fn ask(server: ApiServer) -> Result<ApiReply> {
+    let (url, token) = (server.url, server.token.as_deref());
     let (name, port) = cluster::address(&url)?;
     let socket = connect(&name, port).with_context(|| {
         format!("cannot reach {url}; check its name, the routes and the security groups")
     })?;
-    let mut head = Vec::new();
-    if let Some(authority) = &authority {
-        head = request(socket, &name, authority, token.as_deref()).with_context(|| {
+    let mut response = None;
+    if let Some(authority) = &server.authority {
+        let outcome = timeout(2 * TIMEOUT, get(socket, &url, authority, token)).await;
+        response = (outcome.unwrap_or_else(|_| bail!("no answer in time"))).with_context(|| {
             format!("TLS with {url} failed; check the CA, the address and this node's clock")
         })?;
     }
-    let status = head.first().and_then(|l| l.split(' ').nth(1)?.parse().ok());
-    let mut headers = head.iter().filter_map(|line| line.split_once(':'));
-    let date = headers.find(|(name, _)| name.eq_ignore_ascii_case("date"));
+    let status = response.as_ref().map(|found| found.status().as_u16());
+    let date = response.and_then(|mut found| found.headers_mut().remove(header::DATE));
     Ok(ApiReply {
-        date: date.map(|(_, value)| value.trim().to_owned()),
+        date: date.and_then(|date| Some(date.to_str().ok()?.to_owned())),
         sent_token: token.is_some(),
         status,
         url,
     })
 }
 
+/// Apart from the request, so that "cannot reach" is never taken for a failure of TLS.
 fn connect(name: &str, port: u16) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("the name has no address"));
     for address in (name, port).to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
     }
-    let socket = outcome?;
-    socket.set_read_timeout(Some(TIMEOUT))?;
-    socket.set_write_timeout(Some(TIMEOUT))?;
-    Ok(socket)
+    outcome
 }
 
-/// Returns the answer's status line and headers.
-fn request(
+/// `None` if TLS works but no HTTP comes back.
+async fn get(
     socket: TcpStream,
-    name: &str,
+    url: &str,
     authority: &Authority,
     token: Option<&str>,
-) -> Result<Vec<String>> {
+) -> Result<Option<Response<Incoming>>> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(authority.roots())
         .with_no_client_auth();
-    let connection = ClientConnection::new(tls.into(), ServerName::try_from(name.to_owned())?)?;
-    let mut stream = StreamOwned::new(connection, socket);
-    let credentials = token.map(|token| format!("Authorization: Bearer {token}\r\n"));
-    let credentials = credentials.unwrap_or_default();
-    let request = format!("GET /api HTTP/1.1\r\nHost: kubernetes\r\n{credentials}\r\n");
-    stream.write_all(request.as_bytes())?;
-    let lines = BufReader::new(stream.take(MAX_HEAD_BYTES)).lines();
-    let head = lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
-    Ok(head.collect::<io::Result<_>>()?)
+    socket.set_nonblocking(true)?;
+    let mut socket = Some(TokioIo::new(tokio::net::TcpStream::from_std(socket)?));
+    let tcp = service_fn(move |_| ready(socket.take().ok_or("the socket is in use")));
+    let stream = HttpsConnector::from((tcp, tls)).oneshot(url.parse()?).await;
+    let stream = stream.map_err(|error| anyhow!(error))?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    let mut request = Request::get("/api").header(header::HOST, "kubernetes");
+    if let Some(token) = token {
+        request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
+    }
+    match sender.send_request(request.body(String::new())?).await {
+        Err(error) if error.is_parse() || error.is_incomplete_message() => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
 }
