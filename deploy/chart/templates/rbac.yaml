@@ -55,15 +55,4 @@ rules:
     verbs: [create]
 ---
 {{ include "muster.binding" (list . "Role" "default") }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "muster.metadata" (list . "kube-node-lease") }}
-rules:
-  # A kubelet's Lease shows whether it lives, just before its Node would be deleted.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get]
----
-{{ include "muster.binding" (list . "Role" "kube-node-lease") }}
 {{- end }}

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "5e0e3d4fe884367fa6f931428383c8d2f074d84c9dd9be86092d5f1e83ea0712"
+      manifestHash: "e539b85f4afa37ea821c5df0577912c7c3dc5fe023af272aea902b2ab5940617"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "99ef6ea5be82932ea51fa9ea1c9a1acd8ece407a3ffbfc9bea47739e9369f748"
+      manifestHash: "b1dcddbca45c34e90bbb25c617f7b2c531b35457dcfb6487a3cd9fcbde066ff6"
       selector:
         app.kubernetes.io/name: muster-operator

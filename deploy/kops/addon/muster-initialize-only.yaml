@@ -415,20 +415,6 @@ rules:
 ---
 # Source: muster/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: muster-operator
-  namespace: "kube-node-lease"
-  labels:
-    app.kubernetes.io/name: muster-operator
-rules:
-  # A kubelet's Lease shows whether it lives, just before its Node would be deleted.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get]
----
-# Source: muster/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: muster-operator
@@ -450,23 +436,6 @@ kind: RoleBinding
 metadata:
   name: muster-operator
   namespace: "default"
-  labels:
-    app.kubernetes.io/name: muster-operator
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: muster-operator
-subjects:
-  - kind: ServiceAccount
-    name: muster-operator
-    namespace: "kube-system"
----
-# Source: muster/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: muster-operator
-  namespace: "kube-node-lease"
   labels:
     app.kubernetes.io/name: muster-operator
 roleRef:
