@@ -46,6 +46,8 @@ podSecurityContext:
 # An IAM role to assume with the service account's token, in place of the instance's own role.
 webIdentity:
   roleArn: ""
+  # The dry run has its own service account. Set this if the role above does not trust it.
+  dryRunRoleArn: ""
   audience: sts.amazonaws.com
 
 # A PodMonitor and a PrometheusRule. They need the Prometheus operator's CRDs.

@@ -37,7 +37,7 @@
 {{- /* Set here, because the pod identity webhook cannot run before any Node is initialised. */}}
 {{- with .Values.webIdentity.roleArn }}
 - name: AWS_ROLE_ARN
-  value: {{ . | quote }}
+  value: {{ and (eq $.Values.mode "dry-run") $.Values.webIdentity.dryRunRoleArn | default . | quote }}
 - name: AWS_WEB_IDENTITY_TOKEN_FILE
   value: /var/run/secrets/amazonaws.com/token
 {{- end }}

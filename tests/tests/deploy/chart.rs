@@ -18,6 +18,11 @@ fn helm(action: &[&str], values: &[&str]) -> Command {
     command
 }
 
+fn render(values: &[&str]) -> Manifest {
+    let values = [&["image=i"], values].concat();
+    Manifest::parse(&output(&mut helm(&["template"], &values)).unwrap())
+}
+
 #[test]
 #[ignore = "needs helm; .ci/run runs it"]
 fn bad_values_are_refused_by_name() {
@@ -62,6 +67,25 @@ fn values_stay_text_and_monitoring_carries_the_rules() {
         monitor["podMetricsEndpoints"][0]["port"],
         manifest.container()["ports"][0]["name"]
     );
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run runs it"]
+fn only_the_dry_run_takes_the_dry_runs_role() {
+    let arn = |name| format!("arn:aws:iam::123456789012:role/{name}");
+    for (mode, for_dry_run, expected) in [
+        ("full", arn("other"), "muster"),
+        ("dry-run", arn("other"), "other"),
+        ("dry-run", String::new(), "muster"),
+    ] {
+        let roles = format!(
+            "webIdentity.roleArn={},webIdentity.dryRunRoleArn={for_dry_run}",
+            arn("muster")
+        );
+        let manifest = render(&[&format!("mode={mode}"), &roles]);
+        let variable = json!({"name": "AWS_ROLE_ARN", "value": arn(expected)});
+        assert_eq!(manifest.container()["env"][0], variable, "{mode}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

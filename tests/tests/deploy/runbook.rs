@@ -6,6 +6,21 @@ use muster_testbed::{Boot, TestBed, programs};
 
 use crate::shipped::{self, output};
 
+/// Nothing that we add to a kops cluster marks its control plane as needing an update.
+#[test]
+fn the_manual_forces_each_roll_of_the_control_plane() {
+    let page = shipped::text("../docs/migration.md");
+    let rolls: Vec<_> = page
+        .lines()
+        .filter(|line| line.contains("kops rolling-update"))
+        .collect();
+    assert_eq!(rolls.len(), 2, "one to install, and one to remove");
+    assert!(
+        rolls.iter().all(|line| line.contains("--force")),
+        "{rolls:?}"
+    );
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs jq; .ci/run runs it"]
 async fn taints_lift_by_hand_and_only_from_nodes_with_an_address() {
