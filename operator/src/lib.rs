@@ -1,29 +1,19 @@
 //! Muster's operator. Its interface is the command line of `muster-operator`; see the manual.
-//!
-//! ```text
-//! watch -> fleet -> queue -> workers -> plan -> patches
-//!                     ^                  |
-//!                     +--- inventory <---+ wants
-//!                             |
-//!                          batches -> limiter -> EC2, Auto Scaling
-//! ```
+//! docs/architecture.md describes the layers.
 
-mod api;
 mod cloud;
 mod config;
-mod context;
-mod dry_run;
 mod groups;
-mod leader;
+mod k8s;
+mod model;
 mod nodes;
 mod observe;
 mod plan;
-mod protobuf;
 mod rate;
 mod retry;
 mod run;
+mod serve;
 mod text;
-mod watch;
 
 use std::process::ExitCode;
 
@@ -35,7 +25,8 @@ const MAX_THREADS: usize = 4;
 /// Runs `muster-operator` with the process's arguments.
 pub fn main() -> ExitCode {
     let flags = config::Flags::parse();
-    observe::logs::init(flags.log_format, flags.verbosity);
+    let as_json = matches!(flags.log_format, config::LogFormat::Json);
+    observe::logs::init(as_json, flags.verbosity);
     let result = config::Settings::load(flags).and_then(|settings| {
         let threads = std::thread::available_parallelism()
             .map_or(1, usize::from)

@@ -14,9 +14,10 @@ use aws_sdk_ec2::types::Filter;
 use muster_crds::InstanceId;
 use tokio::time::Instant;
 
-use super::facts::{CLUSTER_TAG_PREFIX, Instance, Key, ScalingGroup};
 use super::routes::Route;
-use super::{CloudError, ErrorKind, Limiter, Permit, Quota, convert};
+use super::xml::WholeAnswers;
+use super::{CloudError, CloudSettings, ErrorKind, Limiter, Permit, Quota, convert};
+use crate::model::{CLUSTER_TAG_PREFIX, Instance, Key, ScalingGroup};
 use crate::observe::Metrics;
 use crate::text::{capped, error_chain};
 
@@ -31,7 +32,7 @@ pub struct Aws {
     ec2: aws_sdk_ec2::Client,
     auto_scaling: aws_sdk_autoscaling::Client,
     tag_prefix: Option<String>,
-    limiter: Arc<Limiter>,
+    pub limiter: Limiter,
     metrics: Arc<Metrics>,
 }
 
@@ -82,18 +83,12 @@ impl Operation {
 
 impl Aws {
     /// Makes no call.
-    pub async fn new(
-        region: &str,
-        role_arn: Option<&str>,
-        tag_prefix: Option<String>,
-        limiter: Arc<Limiter>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub async fn new(settings: &CloudSettings, metrics: Arc<Metrics>) -> Self {
         let mut config: SdkConfig = aws_config::from_env()
-            .region(Region::new(region.to_owned()))
+            .region(Region::new(settings.region.clone()))
             .load()
             .await;
-        if let Some(role_arn) = role_arn {
+        if let Some(role_arn) = &settings.role_arn {
             let role = AssumeRoleProvider::builder(role_arn)
                 .session_name("muster-operator")
                 .configure(&config);
@@ -105,10 +100,12 @@ impl Aws {
         let auto_scaling = aws_sdk_autoscaling::config::Builder::from(&config)
             .retry_config(RetryConfig::disabled());
         Self {
-            ec2: aws_sdk_ec2::Client::from_conf(ec2.build()),
-            auto_scaling: aws_sdk_autoscaling::Client::from_conf(auto_scaling.build()),
-            tag_prefix,
-            limiter,
+            ec2: aws_sdk_ec2::Client::from_conf(ec2.interceptor(WholeAnswers).build()),
+            auto_scaling: aws_sdk_autoscaling::Client::from_conf(
+                auto_scaling.interceptor(WholeAnswers).build(),
+            ),
+            tag_prefix: settings.tag_prefix.clone().filter(|text| !text.is_empty()),
+            limiter: Limiter::new(settings.qps, settings.burst),
             metrics,
         }
     }
@@ -256,8 +253,9 @@ impl Aws {
             .instance_id(id.as_str())
             .lifecycle_action_result("CONTINUE");
         self.attempt(Operation::COMPLETE_HOOK, permit, request.send())
-            .await
-            .map(drop)
+            .await?;
+        self.metrics.hooks_completed.inc();
+        Ok(())
     }
 
     async fn pages<T, E, F>(
@@ -336,8 +334,12 @@ impl Aws {
         };
         let failure = result.as_ref().err().map(|error| error.kind);
         tracing::debug!(operation = name, ?failure, took = ?started.elapsed(), "called AWS");
-        self.metrics
-            .aws_call(name, request, started.elapsed(), failure);
+        match failure {
+            None => self.metrics.aws_answered(request, started.elapsed()),
+            Some(kind) => self
+                .metrics
+                .aws_failed(name, request, kind == ErrorKind::Throttled),
+        }
         self.limiter.settle(permit, failure);
         result
     }

@@ -8,7 +8,7 @@ use aws_sdk_ec2::types as ec2;
 use jiff::Timestamp;
 use muster_crds::InstanceId;
 
-use super::facts::{
+use crate::model::{
     CLUSTER_TAG_PREFIX, Instance, InstanceState, Interface, LEGACY_CLUSTER_TAG, Member,
     MemberPhase, ScalingGroup,
 };
@@ -44,6 +44,7 @@ pub fn instance(found: &ec2::Instance, tag_prefix: Option<&str>) -> Option<Insta
         launched_at: found
             .launch_time()
             .and_then(|time| Timestamp::from_millisecond(time.to_millis().ok()?).ok()),
+        ended_at: found.state_transition_reason().and_then(time_in_reason),
         private_dns_name: text(found.private_dns_name()),
         public_dns_name: text(found.public_dns_name()),
         public_ip: found.public_ip_address().and_then(|ip| ip.parse().ok()),
@@ -55,6 +56,12 @@ pub fn instance(found: &ec2::Instance, tag_prefix: Option<&str>) -> Option<Insta
         clusters: clusters(tags()),
         label_tags,
     })
+}
+
+/// From `User initiated (2026-01-02 03:04:05 GMT)`.
+fn time_in_reason(reason: &str) -> Option<Timestamp> {
+    let (time, _zone) = reason.split_once('(')?.1.rsplit_once(' ')?;
+    format!("{time}Z").parse().ok()
 }
 
 fn interface(found: &ec2::InstanceNetworkInterface) -> Option<Interface> {
@@ -170,6 +177,13 @@ mod tests {
             interface.ipv4,
             [Ipv4Addr::new(10, 0, 0, 5), Ipv4Addr::new(10, 0, 0, 6)]
         );
+    }
+
+    #[test]
+    fn the_end_of_an_instance_is_read_from_its_reason() {
+        let time = time_in_reason("Service initiated (2026-01-02 03:04:05 GMT)");
+        assert_eq!(time, "2026-01-02T03:04:05Z".parse().ok());
+        assert!(time.is_some() && time_in_reason("User initiated").is_none());
     }
 
     #[test]

@@ -1,20 +1,175 @@
-//! Everything that concerns AWS. Workers read the `Inventory` and state what they want in it;
-//! the tasks here fill it, under one `Limiter`, and wake the Nodes whose answers have come.
+//! Everything that concerns AWS, behind one handle. Subscribers read what is known and say what
+//! they want; the tasks here ask, under one `Limiter`, and wake those whose answers have come.
 
 mod aws;
 mod convert;
 mod error;
-pub mod facts;
-pub mod identity;
+mod identity;
 mod inventory;
 mod limiter;
-pub mod lookups;
-pub mod optional;
+mod lookups;
+mod optional;
+mod pacing;
 mod routes;
 mod topology;
+mod xml;
 
-pub use aws::Aws;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use muster_crds::InstanceId;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::model::{Answer, Interest, Key, Subscriber};
+use crate::observe::Metrics;
+use aws::Aws;
 pub use error::{CloudError, ErrorKind};
-pub use inventory::Inventory;
-pub use limiter::{Limiter, Permit, Quota};
-pub use topology::Topology;
+pub use identity::default_region;
+use inventory::Inventory;
+pub use limiter::Quota;
+use limiter::{Limiter, Permit};
+use topology::Topology;
+
+pub struct CloudSettings {
+    pub region: String,
+    pub cluster_id: Option<String>,
+    pub role_arn: Option<String>,
+    pub tag_prefix: Option<String>,
+    pub qps: f64,
+    pub burst: u32,
+    pub min_sync_period: Duration,
+}
+
+pub struct Cloud {
+    settings: CloudSettings,
+    cluster_id: OnceLock<String>,
+    aws: Aws,
+    known: Mutex<Known>,
+    lookup_wanted: Notify,
+    topology_wanted: Notify,
+    zone_ids_wanted: Notify,
+    /// Never called under the lock.
+    wake: Box<dyn Fn(Vec<Subscriber>) + Send + Sync>,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Default)]
+struct Known {
+    inventory: Inventory,
+    topology: Topology,
+    /// By zone name, for an EC2 that leaves the id out of an instance's placement.
+    zone_ids: HashMap<String, String>,
+}
+
+/// One subscriber's look at what is known. No answer arrives until it has said what it wants, or
+/// that one would be asked for a second time.
+pub struct Inquiry<'a> {
+    cloud: &'a Cloud,
+    known: MutexGuard<'a, Known>,
+    subscriber: Subscriber,
+}
+
+impl Cloud {
+    /// Makes no call.
+    pub async fn new(
+        settings: CloudSettings,
+        metrics: Arc<Metrics>,
+        wake: impl Fn(Vec<Subscriber>) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            cluster_id: (settings.cluster_id.clone()).map_or_else(OnceLock::new, OnceLock::from),
+            aws: Aws::new(&settings, metrics.clone()).await,
+            known: Mutex::default(),
+            lookup_wanted: Notify::new(),
+            topology_wanted: Notify::new(),
+            zone_ids_wanted: Notify::new(),
+            wake: Box::new(wake),
+            settings,
+            metrics,
+        }
+    }
+
+    pub fn region(&self) -> &str {
+        &self.settings.region
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.get().map(String::as_str)
+    }
+
+    /// For calls that are not about single instances.
+    pub fn aws(&self) -> &Aws {
+        &self.aws
+    }
+
+    pub fn inquire(&self, subscriber: Subscriber) -> Inquiry<'_> {
+        Inquiry {
+            cloud: self,
+            known: self.known.lock(),
+            subscriber,
+        }
+    }
+
+    /// Instances that EC2 has not answered about even once.
+    pub fn unanswered(&self) -> usize {
+        self.known.lock().inventory.unanswered()
+    }
+
+    pub fn lacks_optional_answers(&self) -> bool {
+        let known = self.known.lock();
+        (known.zone_ids.is_empty() && known.inventory.lacks_zone_ids())
+            || self.cluster_id().is_none()
+            || known.topology.backlog(Instant::now()) > 0
+    }
+
+    pub fn update_metrics(&self) {
+        let (known, now) = (self.known.lock(), Instant::now());
+        for quota in Quota::ALL {
+            let queue = match quota {
+                Quota::Instances => Some(known.inventory.backlog(now)),
+                Quota::Topology => Some(known.topology.backlog(now)),
+                _ => None,
+            };
+            self.metrics
+                .set_limiter(quota.as_str(), self.aws.limiter.rate(quota), queue);
+        }
+    }
+
+    fn wake_all(&self) {
+        let all = self.known.lock().inventory.subscribers();
+        (self.wake)(all);
+    }
+}
+
+impl Inquiry<'_> {
+    pub fn answer(&self, key: &Key) -> Option<&Answer> {
+        self.known.inventory.answer(key)
+    }
+
+    /// The zone id that `answer` lacks, if any. One that is not known is asked for.
+    pub fn zone_id(&self, answer: &Answer) -> Option<&str> {
+        let instance = answer.instances.iter().find(|one| one.zone_id.is_empty())?;
+        let zone_id = self.known.zone_ids.get(&instance.zone);
+        if zone_id.is_none() {
+            self.cloud.zone_ids_wanted.notify_one();
+        }
+        zone_id.map(String::as_str)
+    }
+
+    pub fn topology(&self) -> &[String] {
+        self.known.topology.layers(&self.subscriber)
+    }
+
+    /// Replaces what the subscriber wants: news of an instance, and the topology of one of a type.
+    pub fn want(mut self, interest: Option<Interest>, topology: Option<(InstanceId, String)>) {
+        if self.known.inventory.subscribe(&self.subscriber, interest) {
+            self.cloud.lookup_wanted.notify_one();
+        }
+        if (self.known.topology).want(&self.subscriber, topology, Instant::now()) {
+            self.cloud.topology_wanted.notify_one();
+        }
+    }
+}

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{CloudError, ErrorKind, Quota};
-use crate::context::Context;
+use super::{Cloud, CloudError, ErrorKind, Quota};
 use crate::observe::warn_capped;
 use crate::retry::Backoff;
 
@@ -19,54 +18,60 @@ const PAUSE_WHEN_UNSUPPORTED: Duration = Duration::from_secs(24 * 3600);
 /// If a zone is still missing after a listing, listing again at once will not find it.
 const PAUSE_BETWEEN_ZONE_LISTINGS: Duration = Duration::from_secs(300);
 
-pub async fn zone_ids(context: Arc<Context>) {
-    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-    loop {
-        context.zone_ids_wanted.notified().await;
-        let zones = loop {
-            let permit = context.limiter.acquire(Quota::Zones).await;
-            match context.aws.describe_zones(permit).await {
-                Ok(zones) => break zones,
+impl Cloud {
+    pub async fn look_up_zone_ids(self: Arc<Self>) {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        loop {
+            self.zone_ids_wanted.notified().await;
+            let zones = loop {
+                let permit = self.aws.limiter.acquire(Quota::Zones).await;
+                match self.aws.describe_zones(permit).await {
+                    Ok(zones) => break zones,
+                    Err(error) => {
+                        warn_capped!(%error, "Nodes go without the zone-id label for now");
+                        sleep(pause(&error, &mut backoff)).await;
+                    }
+                }
+            };
+            self.known.lock().zone_ids = zones;
+            self.wake_all();
+            backoff.reset();
+            sleep(PAUSE_BETWEEN_ZONE_LISTINGS).await;
+        }
+    }
+
+    pub async fn look_up_topology(self: Arc<Self>) {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        loop {
+            let next_due = self.known.lock().topology.next_due();
+            if next_due.is_none_or(|due| due > Instant::now()) {
+                let wait = next_due.map_or(PAUSE_WHEN_UNSUPPORTED, |due| due - Instant::now());
+                let _ = tokio::time::timeout(wait, self.topology_wanted.notified()).await;
+                continue;
+            }
+            let permit = self.aws.limiter.acquire(Quota::Topology).await;
+            let ids = self.known.lock().topology.batch(Instant::now());
+            match self.aws.describe_topology(permit, &ids).await {
+                Ok(found) => {
+                    let woken = self
+                        .known
+                        .lock()
+                        .topology
+                        .record(&ids, found, Instant::now());
+                    (self.wake)(woken);
+                    backoff.reset();
+                }
+                // Otherwise one vanished instance would fail every batch that it is in.
+                Err(error) if error.unknown_ids.iter().any(|id| ids.contains(id)) => {
+                    self.known
+                        .lock()
+                        .topology
+                        .postpone(&error.unknown_ids, Instant::now());
+                }
                 Err(error) => {
-                    warn_capped!(%error, "Nodes go without the zone-id label for now");
+                    warn_capped!(%error, "Nodes go without network topology labels for now");
                     sleep(pause(&error, &mut backoff)).await;
                 }
-            }
-        };
-        *context.zone_ids.write() = zones;
-        context.fleet.wake_all();
-        backoff.reset();
-        sleep(PAUSE_BETWEEN_ZONE_LISTINGS).await;
-    }
-}
-
-pub async fn topology(context: Arc<Context>) {
-    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-    loop {
-        let next_due = context.topology.lock().next_due();
-        if next_due.is_none_or(|due| due > Instant::now()) {
-            let wait = next_due.map_or(PAUSE_WHEN_UNSUPPORTED, |due| due - Instant::now());
-            let _ = tokio::time::timeout(wait, context.topology_wanted.notified()).await;
-            continue;
-        }
-        let permit = context.limiter.acquire(Quota::Topology).await;
-        let ids = context.topology.lock().batch(Instant::now());
-        match context.aws.describe_topology(permit, &ids).await {
-            Ok(found) => {
-                let woken = context.topology.lock().record(&ids, found, Instant::now());
-                context.fleet.wake(woken);
-                backoff.reset();
-            }
-            // Otherwise one vanished instance would fail every batch that it is in.
-            Err(error) if error.unknown_ids.iter().any(|id| ids.contains(id)) => {
-                context
-                    .topology
-                    .lock()
-                    .postpone(&error.unknown_ids, Instant::now());
-            }
-            Err(error) => {
-                warn_capped!(%error, "Nodes go without network topology labels for now");
-                sleep(pause(&error, &mut backoff)).await;
             }
         }
     }

@@ -29,10 +29,10 @@ pub enum Route {
 
 #[derive(Default)]
 pub struct Routes {
-    failing: HashMap<Route, Failing>,
+    failing: HashMap<Route, Outage>,
 }
 
-struct Failing {
+struct Outage {
     failures: u32,
     backoff: Backoff,
     rests_until: Option<Instant>,
@@ -79,14 +79,11 @@ impl Routes {
             // Smaller calls would be refused just the same, and there would be more of them.
             Some(ErrorKind::Throttled | ErrorKind::Denied) => {}
             Some(_) => {
-                let failing = self
-                    .failing
-                    .entry(route.clone())
-                    .or_insert_with(|| Failing {
-                        failures: 0,
-                        backoff: Backoff::new(FIRST_REST, LONGEST_REST),
-                        rests_until: None,
-                    });
+                let failing = self.failing.entry(route.clone()).or_insert_with(|| Outage {
+                    failures: 0,
+                    backoff: Backoff::new(FIRST_REST, LONGEST_REST),
+                    rests_until: None,
+                });
                 failing.failures = failing.failures.saturating_add(1);
                 // The other zones are waiting for their turn, so a zone gets no second chance.
                 let rests =

@@ -7,7 +7,7 @@ use std::time::Duration;
 use muster_crds::InstanceId;
 use tokio::time::Instant;
 
-use crate::nodes::node::NodeName;
+use crate::model::Subscriber;
 
 /// DescribeInstanceTopology's limit.
 const BATCH_SIZE: usize = 100;
@@ -22,8 +22,8 @@ const RETRIES: [Duration; 3] = [
 
 #[derive(Default)]
 pub struct Topology {
-    /// Only Nodes without the labels are here.
-    wanted: HashMap<NodeName, Wanted>,
+    /// Only subscribers without the labels are here.
+    wanted: HashMap<Subscriber, Wanted>,
     types_with: HashSet<String>,
     types_without: HashMap<String, Instant>,
 }
@@ -44,14 +44,16 @@ impl Wanted {
 }
 
 impl Topology {
-    pub fn layers(&self, node: &str) -> &[String] {
-        self.wanted.get(node).map_or(&[], |wanted| &wanted.layers)
+    pub fn layers(&self, subscriber: &Subscriber) -> &[String] {
+        self.wanted
+            .get(subscriber)
+            .map_or(&[], |wanted| &wanted.layers)
     }
 
-    /// Replaces what `node` lacks. Returns whether there is something new to ask.
+    /// Replaces what `subscriber` lacks. Returns whether there is something new to ask.
     pub fn want(
         &mut self,
-        node: &NodeName,
+        subscriber: &Subscriber,
         instance: Option<(InstanceId, String)>,
         now: Instant,
     ) -> bool {
@@ -61,18 +63,18 @@ impl Topology {
                 .is_some_and(|until| *until > now)
         };
         let Some((id, instance_type)) = instance.filter(|(_, name)| !has_none(name)) else {
-            self.wanted.remove(node);
+            self.wanted.remove(subscriber);
             return false;
         };
         if self
             .wanted
-            .get(node)
+            .get(subscriber)
             .is_some_and(|known| known.id == id && known.instance_type == instance_type)
         {
             return false;
         }
         self.wanted.insert(
-            node.clone(),
+            subscriber.clone(),
             Wanted {
                 id,
                 instance_type,
@@ -112,18 +114,18 @@ impl Topology {
         ids.into_iter().cloned().collect()
     }
 
-    /// Returns the Nodes that got their layers.
+    /// Returns the subscribers that got their layers.
     pub fn record(
         &mut self,
         asked: &[InstanceId],
         found: Vec<(InstanceId, Vec<String>)>,
         now: Instant,
-    ) -> Vec<NodeName> {
+    ) -> Vec<Subscriber> {
         let asked: HashSet<&InstanceId> = asked.iter().collect();
         let found: HashMap<InstanceId, Vec<String>> = found.into_iter().collect();
         let mut woken = Vec::new();
         let mut missed_types = HashSet::new();
-        for (node, wanted) in self
+        for (subscriber, wanted) in self
             .wanted
             .iter_mut()
             .filter(|(_, wanted)| asked.contains(&wanted.id))
@@ -131,7 +133,7 @@ impl Topology {
             if let Some(layers) = found.get(&wanted.id).filter(|layers| !layers.is_empty()) {
                 wanted.layers.clone_from(layers);
                 self.types_with.insert(wanted.instance_type.clone());
-                woken.push(node.clone());
+                woken.push(subscriber.clone());
             } else {
                 wanted.miss(now);
                 missed_types.insert(wanted.instance_type.clone());
@@ -187,7 +189,7 @@ mod tests {
     ) -> InstanceId {
         let id = InstanceId::parse(&format!("i-{number}")).unwrap();
         topology.want(
-            &id.as_str().into(),
+            &Subscriber::Node(id.as_str().into()),
             Some((id.clone(), instance_type.to_owned())),
             now,
         );
@@ -209,8 +211,8 @@ mod tests {
         let batch = topology.batch(now);
         assert!(batch.len() == 100 && batch.contains(&gpu));
         let woken = topology.record(&batch, vec![(gpu, vec!["nn-1".to_owned()])], now);
-        assert_eq!(woken, ["i-5000".into()]);
-        assert_eq!(topology.layers("i-5000"), ["nn-1"]);
+        assert_eq!(woken, [Subscriber::Node("i-5000".into())]);
+        assert_eq!(topology.layers(&woken[0]), ["nn-1"]);
         want(&mut topology, 5001, "m5.large", now);
         assert_eq!(topology.next_due(), None);
     }

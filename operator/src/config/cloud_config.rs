@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{IpFamily, flags, region_prefix};
+use super::flags;
+use crate::model::{IpFamily, region_prefix};
 use crate::text::capped;
 
 /// Real files are a few lines long.
@@ -40,13 +41,14 @@ impl CloudConfig {
             bytes.len() as u64 <= MAX_BYTES,
             "the file is larger than 1 MiB; is it the cloud config?"
         );
-        Self::parse(&decode(&bytes))
+        // Lossy, since comments may be in any encoding.
+        Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
     }
 
     pub(super) fn parse(text: &str) -> Result<Self> {
         let mut global = Global::default();
         let mut section: Option<String> = None;
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.replace("\r\n", "\n");
         for (index, line) in text.split(['\n', '\r']).enumerate() {
             global
                 .read_line(line, &mut section)
@@ -161,19 +163,6 @@ fn without_comment_and_quotes(line: &str) -> Result<String> {
     }
     ensure!(!quoted, "a quotation mark is never closed");
     Ok(kept)
-}
-
-/// Windows tools save UTF-16, and comments may be in any encoding.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
 }
 
 #[cfg(test)]

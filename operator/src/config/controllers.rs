@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::model::Controllers;
+
 const NODE: &[&str] = &["cloud-node-controller", "cloud-node"];
 const LIFECYCLE: &[&str] = &["cloud-node-lifecycle-controller", "cloud-node-lifecycle"];
 const GROUPS: &[&str] = &["node-group-controller", "node-group"];
@@ -13,13 +15,6 @@ const UPSTREAM_ONLY: &[&str] = &[
     "route",
     "tagging",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Controllers {
-    pub node: bool,
-    pub lifecycle: bool,
-    pub groups: bool,
-}
 
 impl FromStr for Controllers {
     type Err = String;

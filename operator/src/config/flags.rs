@@ -7,7 +7,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use muster_crds::labels::{is_dns_subdomain, is_label_key, is_label_value};
 
-use super::{Controllers, region_prefix};
+use crate::model::{Controllers, region_prefix};
 
 /// Far above any sensible setting, and far below where adding to an `Instant` overflows.
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);

@@ -4,30 +4,12 @@ mod cloud_config;
 mod controllers;
 mod flags;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 
 use cloud_config::CloudConfig;
-pub use controllers::Controllers;
-pub use flags::{Flags, LeaderElection, LogFormat};
+pub use flags::{Flags, LogFormat};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IpFamily {
-    V4,
-    V6,
-}
-
-/// What decisions about a Node depend on.
-#[derive(Clone, Debug)]
-pub struct Policy {
-    pub controllers: Controllers,
-    pub initialize_only: bool,
-    pub require_cloud_verification: bool,
-    pub ip_families: Vec<IpFamily>,
-    pub monitor_period: Duration,
-    pub deletion_grace: Duration,
-}
+use crate::model::{IpFamily, Policy};
 
 #[derive(Debug)]
 pub struct Settings {
@@ -87,11 +69,13 @@ impl Settings {
         Ok(Self {
             policy: Policy {
                 controllers,
+                discovers_groups: flags.node_selector.as_ref().is_none_or(String::is_empty),
                 initialize_only: flags.initialize_only,
                 require_cloud_verification: flags.require_cloud_verification,
                 ip_families,
                 monitor_period: flags.node_monitor_period,
                 deletion_grace: flags.node_deletion_grace,
+                max_deletions: flags.max_node_deletions.unwrap_or(0),
             },
             region: flags.region.clone().or(cloud_config.region),
             cluster_id: flags.cluster_id.clone().or(cloud_config.cluster_id),
@@ -102,35 +86,32 @@ impl Settings {
     }
 }
 
-/// The region that a zone's name starts with: letters and dashes up to the first number.
-pub fn region_prefix(zone: &str) -> Option<&str> {
-    let digits_from = zone.find(|c: char| c.is_ascii_digit())?;
-    let (words, rest) = zone.split_at(digits_from);
-    let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-    let words: Vec<&str> = words.strip_suffix('-')?.split('-').collect();
-    let is_word = |word: &&str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_lowercase());
-    (words.len() >= 2 && words.iter().all(is_word)).then(|| &zone[..digits_from + digits])
-}
-
-#[cfg(test)]
-impl Settings {
-    pub fn from_args(args: &[&str]) -> Result<Self> {
-        use clap::Parser;
-        Self::load(Flags::try_parse_from(
-            ["muster-operator"].iter().chain(args),
-        )?)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use clap::Parser;
 
     use super::*;
 
+    fn from_args(args: &[&str]) -> Result<Settings> {
+        Settings::load(Flags::try_parse_from(
+            ["muster-operator"].iter().chain(args),
+        )?)
+    }
+
+    #[test]
+    fn initialize_only_turns_the_other_controllers_off() {
+        let on = from_args(&["--initialize-only"])
+            .unwrap()
+            .policy
+            .controllers;
+        assert_eq!((on.node, on.lifecycle, on.groups), (true, false, false));
+    }
+
     #[test]
     fn the_defaults_are_the_documented_ones() {
-        let Settings { flags, policy, .. } = Settings::from_args(&[]).unwrap();
+        let Settings { flags, policy, .. } = from_args(&[]).unwrap();
         assert_eq!(flags.concurrent_node_syncs, 100);
         assert_eq!((flags.cloud_qps, flags.cloud_burst), (5.0, 20));
         assert_eq!(flags.min_sync_period, Duration::from_millis(200));
@@ -154,7 +135,7 @@ mod tests {
             "--cloud-config=",
             "--kube-api-qps=-1",
         ];
-        let Settings { flags, policy, .. } = Settings::from_args(&args).unwrap();
+        let Settings { flags, policy, .. } = from_args(&args).unwrap();
         assert!(!flags.election.enabled && flags.dry_run);
         assert_eq!(policy.deletion_grace, Duration::from_secs(90));
         assert_eq!(flags.verbosity, 4);
@@ -167,21 +148,5 @@ mod tests {
         let settings = Settings::merge(flags, file).unwrap();
         assert_eq!(settings.region.as_deref(), Some("eu-west-1"));
         assert_eq!(settings.cluster_id.as_deref(), Some("a"));
-    }
-
-    #[test]
-    fn regions_are_found_in_every_kind_of_zone_name() {
-        for (zone, region) in [
-            ("us-east-1a", Some("us-east-1")),
-            ("us-gov-west-1b", Some("us-gov-west-1")),
-            ("us-west-2-lax-1a", Some("us-west-2")),
-            ("us-east-1-wl1-bos-wlz-1", Some("us-east-1")),
-            ("eusc-de-east-1a", Some("eusc-de-east-1")),
-            ("zone", None),
-            ("zone-1", None),
-            ("use1-az1", None),
-        ] {
-            assert_eq!(region_prefix(zone), region, "{zone}");
-        }
     }
 }

@@ -2,29 +2,26 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
-use muster_crds::node_group::{NodeGroup, NodeGroupStatus};
-use muster_crds::{InstanceId, ProviderId};
+use muster_crds::InstanceId;
+use muster_crds::node_group::NodeGroup;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::listing::Snapshot;
-use super::status::{self, NodeView, World};
-use super::{Groups, discovery};
-use crate::api::{ApiError, Call};
+use super::Groups;
 use crate::cloud::Quota;
-use crate::cloud::facts::{Interest, Key, Priority, Want};
-use crate::context::Context;
-use crate::nodes::node::NodeName;
+use crate::k8s::{ApiError, Call};
+use crate::model::{Interest, Key, Priority, Subscriber, Want};
 use crate::observe::warn_capped;
-use crate::plan::Standing;
+use crate::plan::groups::listing::Listing;
+use crate::plan::groups::{self, Claims, GroupPlan, NodeView, World, discovery};
 
+const KIND: &str = "node_group";
 const BUSY_PERIOD: Duration = Duration::from_secs(1);
 /// Also how often a status may be written, and how long it yields to Nodes that wait for a worker:
 /// no longer, because a long burst is just when people are watching.
@@ -34,225 +31,119 @@ const WARM_UP: Duration = Duration::from_secs(10);
 
 struct Synchronizer<'a> {
     groups: &'a Groups,
-    context: &'a Context,
     /// By object name.
     last_writes: HashMap<String, Instant>,
-    /// Listed stragglers without a Node, whose launch time we have asked the inventory for.
+    /// The stragglers whose launch time we have asked the inventory for.
     asked_about: HashSet<InstanceId>,
 }
 
-pub async fn run(groups: &Groups) {
-    let context = &*groups.context;
-    context.fleet.listed().await;
+pub async fn run(groups: &Groups, discovers: bool) {
+    let Groups { fleet, cloud, .. } = groups;
+    fleet.listed().await;
     let warm = async {
-        while context.fleet.queue.len() > 0 || context.inventory.lock().unanswered() > 0 {
+        while fleet.queue.len() > 0 || cloud.unanswered() > 0 {
             sleep(BUSY_PERIOD / 10).await;
         }
     };
     let _ = timeout(WARM_UP, warm).await;
     let mut sync = Synchronizer {
         groups,
-        context,
         last_writes: HashMap::new(),
         asked_about: HashSet::new(),
     };
     loop {
         if groups.is_watching() {
-            let _ = timeout(WRITE_PERIOD, context.fleet.queue.calm()).await;
-            sync.pass().await;
+            let _ = timeout(WRITE_PERIOD, fleet.queue.calm()).await;
+            sync.pass(discovers).await;
         }
         sleep(BUSY_PERIOD).await;
     }
 }
 
 impl Synchronizer<'_> {
-    async fn pass(&mut self) {
-        let objects = self.groups.objects.state();
-        let (snapshot, stale) = {
-            let listing = self.groups.listing.lock();
-            (listing.latest.clone(), listing.stale)
-        };
+    async fn pass(&mut self, discovers: bool) {
+        let (objects, listing) = (
+            self.groups.objects.state(),
+            self.groups.listing.lock().clone(),
+        );
         self.last_writes.retain(|_, at| at.elapsed() < WRITE_PERIOD);
-        for (object, status) in self.assess(&objects, snapshot.as_deref(), stale) {
+        let plan = self.plan(&objects, &listing);
+        self.groups.hooks.lock().replace(plan.held, Instant::now());
+        self.groups.listing.lock().converging = plan.converging;
+        self.ask_about(plan.unregistered);
+        for (object, status) in plan.changed {
             let patch = json!([
                 {"op": "test", "path": "/metadata/uid", "value": object.uid()},
                 {"op": "add", "path": "/status", "value": status},
             ]);
-            let call = Call::new(
-                "node_group",
-                Method::PATCH,
-                format!("{}/status", path(&object)),
-                &patch,
-            );
-            self.write(&object, call).await;
+            let path = format!("{}/status", path(&object));
+            self.write(&object, Call::new(KIND, Method::PATCH, path, &patch))
+                .await;
         }
-        let Some((snapshot, cluster_id)) = snapshot.zip(self.context.cluster_id()) else {
+        let cluster_id = self.groups.cloud.cluster_id().filter(|_| discovers);
+        let Some((snapshot, cluster_id)) = listing.latest.zip(cluster_id) else {
             return;
         };
-        // A group whose Nodes the selector hides would never converge, and so fail `validate`.
-        let selector = &self.context.settings.flags.node_selector;
-        if selector.as_ref().is_some_and(|text| !text.is_empty()) {
-            return;
-        }
         let changes = discovery::plan(&objects, snapshot.groups.values(), cluster_id);
         for object in changes.create {
-            let call = Call::new(
-                "node_group",
-                Method::POST,
-                NodeGroup::url_path(&(), None),
-                &object,
-            );
+            let call = Call::new(KIND, Method::POST, NodeGroup::url_path(&(), None), &object);
             self.write(&object, call).await;
         }
         for object in changes.remove {
-            let (uid, version) = (
-                object.uid().unwrap_or_default(),
-                object.resource_version().unwrap_or_default(),
-            );
-            self.write(
-                &object,
-                Call::delete("node_group", path(&object), &uid, &version),
-            )
-            .await;
+            let uid = object.uid().unwrap_or_default();
+            let version = object.resource_version().unwrap_or_default();
+            self.write(&object, Call::delete(KIND, path(&object), &uid, &version))
+                .await;
         }
     }
 
-    /// Hands the hooks their work, and returns the statuses that have changed.
-    fn assess(
-        &mut self,
-        objects: &[Arc<NodeGroup>],
-        snapshot: Option<&Snapshot>,
-        stale: bool,
-    ) -> Vec<(Arc<NodeGroup>, NodeGroupStatus)> {
-        let (nodes, launch_times) = if objects.is_empty() {
-            Default::default()
-        } else {
-            self.survey()
-        };
-        let mut hooks = self.groups.hooks.lock();
+    fn plan(&self, objects: &[Arc<NodeGroup>], listing: &Listing) -> GroupPlan {
+        let Groups {
+            fleet,
+            cloud,
+            hooks,
+            ..
+        } = self.groups;
+        let mut records = Vec::new();
+        if !objects.is_empty() {
+            fleet.for_each(|record| {
+                let (node, standing) = (record.node.clone(), record.standing.clone());
+                records.push((NodeView { node, standing }, record.instance.clone()));
+            });
+        }
+        let mut claims = Claims::default();
+        for (view, instance) in records {
+            claims.add(view, instance.as_deref());
+        }
+        for id in &self.asked_about {
+            let inquiry = cloud.inquire(Subscriber::Straggler(id.clone()));
+            let answer = inquiry.answer(&Key::Id(id.clone()));
+            let instances = answer.iter().flat_map(|answer| &answer.instances);
+            instances.for_each(|instance| claims.add_launch_time(instance));
+        }
         let world = World {
-            snapshot,
-            stale,
-            nodes: &nodes,
-            launch_times: &launch_times,
-            hooks: &hooks,
-            ec2: self.context.limiter.health(Quota::Instances),
-            auto_scaling: self.context.limiter.health(Quota::AutoScaling),
+            snapshot: listing.latest.as_deref(),
+            stale: listing.is_stale(),
+            nodes: &claims.nodes,
+            launch_times: &claims.launch_times,
+            hooks: &hooks.lock(),
+            ec2: cloud.aws().limiter.health(Quota::Instances),
+            auto_scaling: cloud.aws().limiter.health(Quota::AutoScaling),
             wall_clock: Timestamp::now(),
         };
-        let (mut changed, mut held, mut unregistered) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut converging = false;
-        for object in objects {
-            let Some(assessment) = status::assess(object, &world) else {
-                converging = true;
-                continue;
-            };
-            let status = assessment.status;
-            converging |= status
-                .conditions
-                .iter()
-                .any(|condition| condition.status != "True");
-            let without_node = status
-                .stragglers
-                .iter()
-                .filter(|straggler| straggler.node.is_none());
-            unregistered.extend(
-                without_node.filter_map(|straggler| InstanceId::parse(&straggler.instance_id)),
-            );
-            held.extend(assessment.held);
-            if object.status.as_ref() != Some(&status) {
-                changed.push((object.clone(), status));
-            }
-        }
-        held.sort_by_key(|(launched_at, ..)| *launched_at);
-        hooks.replace(
-            held.into_iter()
-                .map(|(_, action, node)| (action, node))
-                .collect(),
-            Instant::now(),
-        );
-        drop(hooks);
-        self.groups.converging.store(converging, Ordering::Relaxed);
-        self.ask_about(unregistered);
-        changed
-    }
-
-    fn survey(
-        &self,
-    ) -> (
-        HashMap<InstanceId, NodeView>,
-        HashMap<InstanceId, Timestamp>,
-    ) {
-        let mut records = Vec::new();
-        self.context.fleet.for_each(|record| {
-            records.push((
-                NodeView {
-                    node: record.node.clone(),
-                    standing: record.standing.clone(),
-                },
-                record.instance.clone(),
-            ));
-        });
-        // Any kubelet can claim an instance. The one that is named after it is the real one.
-        let rank = |id: &InstanceId, view: &NodeView| {
-            (
-                view.standing == Standing::Verified { proven: true },
-                *view.node.name == *id.as_str(),
-                view.node.name.clone(),
-            )
-        };
-        let mut nodes: HashMap<InstanceId, NodeView> = HashMap::new();
-        let mut launch_times = HashMap::new();
-        for (view, instance) in records {
-            let id = instance.as_ref().map(|instance| instance.id.clone());
-            let Some(id) = id.or_else(|| Some(ProviderId::parse(&view.node.provider_id)?.instance))
-            else {
-                continue;
-            };
-            launch_times
-                .extend(instance.and_then(|instance| Some((id.clone(), instance.launched_at?))));
-            if nodes
-                .get(&id)
-                .is_none_or(|known| rank(&id, known) < rank(&id, &view))
-            {
-                nodes.insert(id, view);
-            }
-        }
-        let inventory = self.context.inventory.lock();
-        let answers = self
-            .asked_about
-            .iter()
-            .filter_map(|id| inventory.answer(&Key::Id(id.clone())));
-        let instances = answers.flat_map(|answer| &answer.instances);
-        launch_times.extend(
-            instances.filter_map(|instance| Some((instance.id.clone(), instance.launched_at?))),
-        );
-        (nodes, launch_times)
+        groups::plan(objects, &world)
     }
 
     /// They ride along with other lookups, or share one call after a while.
     fn ask_about(&mut self, wanted: HashSet<InstanceId>) {
-        // No Node's name has a slash.
-        let subscriber = |id: &InstanceId| NodeName::from(format!("/{id}"));
-        let mut inventory = self.context.inventory.lock();
-        for id in self.asked_about.difference(&wanted) {
-            inventory.unsubscribe(&subscriber(id));
-        }
         let now = Instant::now();
-        let want = Some(Want {
-            priority: Priority::Verification,
-            earliest: now,
+        let want = Want {
             due: now + WRITE_PERIOD,
-        });
-        for id in wanted.difference(&self.asked_about) {
-            let interest = Interest {
-                key: Key::Id(id.clone()),
-                zone: None,
-                node_is_ready: false,
-                want,
-            };
-            inventory.subscribe(&subscriber(id), Some(interest));
-            self.context.lookup_wanted.notify_one();
+            ..Want::at(Priority::Verification, now)
+        };
+        for id in wanted.symmetric_difference(&self.asked_about) {
+            let interest = wanted.contains(id).then(|| Interest::in_instance(id, want));
+            (self.groups.cloud.inquire(Subscriber::Straggler(id.clone()))).want(interest, None);
         }
         self.asked_about = wanted;
     }
@@ -262,7 +153,7 @@ impl Synchronizer<'_> {
         if self.last_writes.contains_key(&object.name_any()) {
             return;
         }
-        let result = self.context.api.write::<IgnoredAny>(call).await;
+        let result = self.groups.api.write::<IgnoredAny>(call).await;
         // A new object should not wait for its first status.
         if result.is_err() || object.uid().is_some() {
             self.last_writes.insert(object.name_any(), Instant::now());

@@ -7,8 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::nodes::node::NodeName;
-use crate::watch::WATCH_SECONDS;
+use crate::model::{NodeName, WATCH_SECONDS};
 
 /// Longer than any call's deadline plus the longest rest after it.
 const STALL: Duration = Duration::from_secs(120);

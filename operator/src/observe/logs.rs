@@ -1,24 +1,19 @@
 //! The log. Whatever can happen once for each Node is capped, so it does not grow with the fleet.
 
 use std::io::IsTerminal;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tracing_subscriber::EnvFilter;
 
-use crate::config::LogFormat;
-use crate::context::Context;
-use crate::nodes::Census;
 use crate::rate::TokenBucket;
 
 /// As in Kubernetes' components, where 4 is the first level meant for debugging.
 const DEBUG_VERBOSITY: u8 = 4;
 const CAP_PERIOD: Duration = Duration::from_secs(10);
 const CAP_BURST: u32 = 5;
-const PROGRESS_PERIOD: Duration = Duration::from_secs(5);
 
-pub fn init(format: LogFormat, verbosity: u8) {
+pub fn init(as_json: bool, verbosity: u8) {
     let level = if verbosity >= DEBUG_VERBOSITY {
         "debug"
     } else {
@@ -31,33 +26,10 @@ pub fn init(format: LogFormat, verbosity: u8) {
         .with_env_filter(filter)
         .with_target(false)
         .with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
-}
-
-/// One line for the whole fleet, whenever its counts have changed.
-pub async fn progress(context: Arc<Context>) {
-    let mut last = Census::default();
-    loop {
-        tokio::time::sleep(PROGRESS_PERIOD).await;
-        let census = context.fleet.census();
-        if census != last {
-            let Census {
-                nodes,
-                waiting,
-                unverified,
-                verified,
-                mismatched,
-                foreign,
-                ..
-            } = census;
-            tracing::info!(
-                nodes, waiting, unverified, verified, mismatched, foreign, "fleet"
-            );
-            last = census;
-        }
+    if as_json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal()).init();
     }
 }
 

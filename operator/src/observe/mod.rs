@@ -3,7 +3,6 @@
 mod health;
 pub mod logs;
 mod metrics;
-pub mod server;
 mod traces;
 
 pub use health::Health;

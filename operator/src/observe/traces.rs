@@ -13,10 +13,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use tokio::time::Instant;
 
-use crate::cloud::facts::Answer;
-use crate::nodes::Fleet;
-use crate::nodes::node::Node;
-use crate::plan::Source;
+use crate::model::{Answer, Node};
 use crate::rate::TokenBucket;
 
 const SERVICE: &str = "muster-operator";
@@ -39,18 +36,20 @@ struct Exporter {
 
 pub struct Timeline {
     started: Instant,
-    steps: Vec<Step>,
+    steps: Vec<Phase>,
     /// Since when the Node has wanted an answer that it does not have.
     lookup_since: Option<Instant>,
 }
 
-struct Step {
+struct Phase {
     name: &'static str,
     from: Instant,
     to: Instant,
-    /// For a write: its kind, and whether it succeeded.
-    write: Option<(&'static str, bool)>,
+    write: Option<Outcome>,
 }
+
+/// A write's kind, and whether it succeeded.
+type Outcome = (&'static str, bool);
 
 impl Traces {
     /// Off unless an OTLP endpoint is set.
@@ -107,14 +106,8 @@ impl Traces {
     }
 
     /// Exports the timeline of a Node that has just lost its taint.
-    pub fn finish(&self, fleet: &Fleet, node: &Node, source: Source) {
+    pub fn finish(&self, timeline: Timeline, node: &Node, source: &'static str) {
         let Some(Exporter { tracer, .. }) = &self.0 else {
-            return;
-        };
-        let Some(timeline) = fleet
-            .with(&node.name, |record| record.timeline.take())
-            .flatten()
-        else {
             return;
         };
         let (now, wall_clock) = (Instant::now(), SystemTime::now());
@@ -124,7 +117,7 @@ impl Traces {
             .with_start_time(time(timeline.started))
             .with_attributes([
                 KeyValue::new("k8s.node.name", node.name.clone()),
-                KeyValue::new("muster.source", source.as_str()),
+                KeyValue::new("muster.source", source),
             ]);
         let root = Context::new().with_span(root.start_with_context(tracer, &Context::new()));
         for step in timeline.steps {
@@ -155,48 +148,33 @@ impl Traces {
 
 impl Timeline {
     pub fn note_queued(&mut self, from: Instant, to: Instant) {
-        self.push(Step {
-            name: "queued",
-            from,
-            to,
-            write: None,
-        });
+        self.push("queued", from, to, None);
     }
 
     /// Called at each plan, with the answer that it had.
     pub fn note_lookup(&mut self, answer: Option<&Answer>, now: Instant) {
         let since = *self.lookup_since.get_or_insert(now);
         if let Some(answer) = answer.filter(|answer| answer.requested_at >= since) {
-            self.push(Step {
-                name: "wait for limiter",
-                from: since,
-                to: answer.requested_at,
-                write: None,
-            });
-            self.push(Step {
-                name: "batch",
-                from: answer.requested_at,
-                to: answer.received_at,
-                write: None,
-            });
+            self.push("wait for limiter", since, answer.requested_at, None);
+            self.push("batch", answer.requested_at, answer.received_at, None);
             self.lookup_since = Some(now);
         }
     }
 
     pub fn note_write(&mut self, kind: &'static str, from: Instant, succeeded: bool) {
-        self.push(Step {
-            name: "write",
-            from,
-            to: Instant::now(),
-            write: Some((kind, succeeded)),
-        });
+        self.push("write", from, Instant::now(), Some((kind, succeeded)));
     }
 
     /// The last steps are the ones that ended the wait, so the middle is what gives way.
-    fn push(&mut self, step: Step) {
+    fn push(&mut self, name: &'static str, from: Instant, to: Instant, write: Option<Outcome>) {
         if self.steps.len() == MAX_STEPS {
             self.steps.remove(MAX_STEPS / 2);
         }
-        self.steps.push(step);
+        self.steps.push(Phase {
+            name,
+            from,
+            to,
+            write,
+        });
     }
 }

@@ -6,24 +6,22 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::NodeAddress;
 use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
 
-use super::Problem;
-use crate::cloud::facts::{Instance, Interface};
-use crate::config::IpFamily;
-use crate::nodes::node::{INTERNAL_IP, Node};
+use super::Diagnosis;
+use crate::model::{INTERNAL_IP, Instance, Interface, IpFamily, Node};
 use crate::text::capped;
 
 const HOSTNAME: &str = "Hostname";
 
 pub struct Addresses {
     pub list: Vec<NodeAddress>,
-    pub advice: Option<Problem>,
+    pub advice: Option<Diagnosis>,
 }
 
 pub fn addresses(
     node: &Node,
     instance: &Instance,
     families: &[IpFamily],
-) -> Result<Addresses, Problem> {
+) -> Result<Addresses, Diagnosis> {
     let mut list = listed(instance, families);
     if !list.iter().any(|entry| entry.type_ == HOSTNAME) {
         list.extend(
@@ -41,9 +39,9 @@ pub fn addresses(
             chosen.push(found.clone());
         } else if owns(instance, ip) {
             chosen.push(entry(INTERNAL_IP, &text));
-            advice = Some(Problem::NodeIpOutsideFamilies(text));
+            advice = Some(Diagnosis::NodeIpOutsideFamilies(text));
         } else {
-            return Err(Problem::NodeIpNotOwned(text, instance.id.clone()));
+            return Err(Diagnosis::NodeIpNotOwned(text, instance.id.clone()));
         }
     }
     list.retain(|entry| chosen.iter().all(|first| first.type_ != entry.type_));
@@ -70,7 +68,7 @@ fn grouped_by_type(list: &[NodeAddress]) -> Vec<NodeAddress> {
 }
 
 /// The kubelet's `--node-ip`: none, one, or one of each family.
-pub fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Problem> {
+fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Diagnosis> {
     let Some(text) = node.annotation(ANNOTATION_PROVIDED_NODE_IP) else {
         return Ok(Vec::new());
     };
@@ -79,8 +77,14 @@ pub fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Problem> {
         Some(ips) if ips.len() == 1 || (ips.len() == 2 && ips[0].is_ipv4() != ips[1].is_ipv4()) => {
             Ok(ips)
         }
-        _ => Err(Problem::InvalidNodeIp(capped(text))),
+        _ => Err(Diagnosis::InvalidNodeIp(capped(text))),
     }
+}
+
+/// Whether the Node's addresses include the kubelet's `--node-ip`, if it has one.
+pub fn lists_provided_ips(node: &Node) -> bool {
+    let is_listed = |ip: &IpAddr| (node.addresses.iter()).any(|one| one.address.parse() == Ok(*ip));
+    provided_ips(node).is_ok_and(|ips| ips.iter().all(is_listed))
 }
 
 fn listed(instance: &Instance, families: &[IpFamily]) -> Vec<NodeAddress> {

@@ -8,9 +8,8 @@ use muster_crds::names::{
     LABEL_NETWORK_LAYER_PREFIX, LABEL_REGION, LABEL_ZONE, LABEL_ZONE_ID,
 };
 
-use super::{Problem, Situation};
-use crate::cloud::facts::Instance;
-use crate::nodes::node::Node;
+use super::{Diagnosis, Situation};
+use crate::model::{Instance, Node};
 use crate::text::capped;
 
 pub type Labels = BTreeMap<String, String>;
@@ -36,7 +35,7 @@ pub fn from_instance(
     situation: &Situation<'_>,
     instance: &Instance,
     proven: bool,
-) -> (Labels, Option<Problem>) {
+) -> (Labels, Option<Diagnosis>) {
     let mut wanted = Labels::new();
     let values = [
         instance.instance_type.as_str(),
@@ -60,7 +59,7 @@ pub fn from_instance(
         add_tags(&mut wanted, instance)
     } else {
         let withheld = !instance.label_tags.is_empty() && situation.cluster_id.is_some();
-        withheld.then_some(Problem::UnprovenIdentity)
+        withheld.then_some(Diagnosis::UnprovenIdentity)
     };
     (differing(situation.node, wanted), advice)
 }
@@ -76,7 +75,7 @@ pub fn has_topology(node: &Node) -> bool {
         .any(|key| key.strip_prefix(LABEL_NETWORK_LAYER_PREFIX) == Some("1"))
 }
 
-fn add_tags(wanted: &mut Labels, instance: &Instance) -> Option<Problem> {
+fn add_tags(wanted: &mut Labels, instance: &Instance) -> Option<Diagnosis> {
     let mut skipped = Vec::new();
     for (key, value) in &instance.label_tags {
         let usable = is_label_key(key)
@@ -89,5 +88,5 @@ fn add_tags(wanted: &mut Labels, instance: &Instance) -> Option<Problem> {
             skipped.push(format!("{key:?}"));
         }
     }
-    (!skipped.is_empty()).then(|| Problem::InvalidTags(capped(&skipped.join(", "))))
+    (!skipped.is_empty()).then(|| Diagnosis::InvalidTags(capped(&skipped.join(", "))))
 }

@@ -3,9 +3,12 @@
 //! planned again.
 
 mod addresses;
+mod deletion;
+mod diagnosis;
+pub mod groups;
+mod history;
 mod labels;
 mod lifecycle;
-mod problem;
 mod reconcile;
 mod target;
 #[cfg(test)]
@@ -19,12 +22,13 @@ use jiff::Timestamp;
 use muster_crds::InstanceId;
 use tokio::time::Instant;
 
-use crate::cloud::facts::{
-    Absence, Answer, Instance, InstanceState, Interest, Key, Priority, Want,
+use crate::model::{
+    Absence, Answer, Instance, InstanceState, Interest, Key, Node, Policy, Priority, Readiness,
+    Want,
 };
-use crate::config::Policy;
-use crate::nodes::node::{Node, Readiness};
-pub use problem::Problem;
+pub use deletion::Deletions;
+pub use diagnosis::Diagnosis;
+pub use history::History;
 pub use target::{Target, target};
 pub use write::{Changes, Death, Source, Write};
 
@@ -32,21 +36,6 @@ pub use write::{Changes, Death, Source, Write};
 const UNKNOWN_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// A Node that has waited this long for EC2 gets a Warning. Shorter waits are normal.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// When this process saw things happen to a Node. After a restart all the times are "just now",
-/// which only makes decisions more careful.
-#[derive(Clone, Copy, Debug)]
-pub struct History {
-    pub first_seen: Instant,
-    pub label_changed: Instant,
-    pub label_removed: Instant,
-    /// The addresses or the provided node IP.
-    pub addresses_changed: Instant,
-    pub readiness_changed: Instant,
-    pub heartbeat: Instant,
-    /// A kubelet has posted since EC2 called the instance terminated, so another machine runs it.
-    pub outlived_instance: bool,
-}
 
 pub struct Situation<'a> {
     pub node: &'a Node,
@@ -59,6 +48,8 @@ pub struct Situation<'a> {
     pub region: &'a str,
     pub cluster_id: Option<&'a str>,
     pub policy: &'a Policy,
+    pub deletions: &'a Deletions,
+    pub fleet_size: usize,
     pub now: Instant,
     pub wall_clock: Timestamp,
 }
@@ -70,13 +61,13 @@ pub enum Standing {
     /// Not an instance of ours.
     Foreign,
     /// Still tainted.
-    Waiting(Problem),
-    Unverified(Problem),
+    Waiting(Diagnosis),
+    Unverified(Diagnosis),
     /// `proven` says that the Node is that instance, rather than merely claiming to be.
     Verified {
         proven: bool,
     },
-    Mismatch(Problem),
+    Mismatch(Diagnosis),
 }
 
 #[derive(Debug, Default)]
@@ -87,20 +78,52 @@ pub struct Plan {
     pub instance: Option<Arc<Instance>>,
     /// The instance and type whose network topology is missing.
     pub topology_for: Option<(InstanceId, String)>,
-    pub warnings: Vec<Problem>,
+    /// Those that are due.
+    pub warnings: Vec<Diagnosis>,
     /// When time alone may change the plan.
     pub replan_at: Option<Instant>,
-    /// The Node looks dead, and nothing shows that we are asking the right account.
+    /// The Node looks dead, and is kept for safety.
     pub deletion_held_back: bool,
+    /// A write is needed, now or once the Node has backed off from a failed one.
+    pub has_work: bool,
 }
 
 pub fn plan(situation: &Situation<'_>) -> Plan {
+    let Situation {
+        node, history, now, ..
+    } = *situation;
+    let mut plan = intent(situation);
+    plan.has_work = plan.write.is_some();
+    if let Some(failing) = history.failing.as_ref().filter(|_| plan.has_work) {
+        plan.warnings.extend(failing.refusal.clone());
+        if let Some(refusal) = failing.refusal.clone().filter(|_| node.is_uninitialized()) {
+            plan.standing = Standing::Waiting(refusal);
+        }
+        if now < failing.retry_at {
+            plan.write = None;
+            plan.replan_by(failing.retry_at);
+        }
+    }
+    // Verified means that the Node is complete, and it is not until the write is made.
+    if plan.has_work && matches!(plan.standing, Standing::Verified { .. }) {
+        plan.standing = Standing::Unverified(Diagnosis::Completing);
+    }
+    for warning in std::mem::take(&mut plan.warnings) {
+        let (is_due, again) = history.warning_schedule(&warning, now);
+        again.into_iter().for_each(|time| plan.replan_by(time));
+        plan.warnings.extend(is_due.then_some(warning));
+    }
+    plan
+}
+
+/// What the Node needs, regardless of what has been tried or said before.
+fn intent(situation: &Situation<'_>) -> Plan {
     let Situation { node, policy, .. } = *situation;
     if node.terminating {
         return Plan::standing(Standing::Foreign);
     }
     if policy.initialize_only && !node.is_uninitialized() {
-        return Plan::standing(Standing::Unverified(Problem::NotVerifying));
+        return Plan::standing(Standing::Unverified(Diagnosis::NotVerifying));
     }
     let (key, zone) = match situation.target {
         Target::Instance { key, zone } => (key, zone),
@@ -112,7 +135,7 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     if let Some(write) = reconcile::initialize_from_report(situation) {
         return Plan {
             write: Some(write),
-            ..Plan::standing(Standing::Waiting(Problem::Initializing))
+            ..Plan::standing(Standing::Waiting(Diagnosis::Initializing))
         };
     }
     let (mut plan, mut want) = match situation.answer {
@@ -134,7 +157,7 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     plan.interest = Some(Interest {
         key: key.clone(),
         zone: zone.clone(),
-        node_is_ready: node.readiness == Readiness::Ready,
+        vouches: node.readiness == Readiness::Ready,
         want,
     });
     plan
@@ -146,7 +169,7 @@ fn with_answer(situation: &Situation<'_>, key: &Key, answer: &Answer) -> (Plan, 
     }
     match situation.instance() {
         Ok(instance) if instance.is_going_away() => {
-            let problem = Problem::Terminated(instance.id.clone());
+            let problem = Diagnosis::Terminated(instance.id.clone());
             let taken_over = instance.state == InstanceState::Terminated
                 && situation.node.readiness == Readiness::Ready;
             let plan = if taken_over {
@@ -173,9 +196,9 @@ fn absent(
     let Situation { node, policy, .. } = *situation;
     let want = situation.ask_again(answer, absence.since);
     if node.provider_id.is_empty() {
-        return (situation.unmatched(Problem::NoInstanceOfThatName), want);
+        return (situation.unmatched(Diagnosis::NoInstanceOfThatName), want);
     }
-    let problem = Problem::UnknownToEc2(key.clone());
+    let problem = Diagnosis::UnknownToEc2(key.clone());
     let certain = absence
         .witnessed
         .is_some_and(|run| answer.requested_at >= run.since + policy.deletion_grace);
@@ -183,20 +206,6 @@ fn absent(
         (reconcile::mismatch(situation, problem), want)
     } else {
         (situation.blocked(problem, PATIENCE), want)
-    }
-}
-
-impl History {
-    pub fn starting_at(now: Instant) -> Self {
-        Self {
-            first_seen: now,
-            label_changed: now,
-            label_removed: now,
-            addresses_changed: now,
-            readiness_changed: now,
-            heartbeat: now,
-            outlived_instance: false,
-        }
     }
 }
 
@@ -215,17 +224,17 @@ impl Plan {
 
 impl<'a> Situation<'a> {
     /// The one instance in the answer that this Node can be.
-    fn instance(&self) -> Result<&'a Arc<Instance>, Problem> {
+    fn instance(&self) -> Result<&'a Arc<Instance>, Diagnosis> {
         let by_name = matches!(self.target.key(), Some(Key::PrivateDnsName(_)));
         if by_name && self.cluster_id.is_none() {
-            return Err(Problem::ClusterIdUnknown);
+            return Err(Diagnosis::ClusterIdUnknown);
         }
         let all = self.answer.iter().flat_map(|answer| &answer.instances);
         let mut candidates = all.filter(|found| !by_name || found.is_in_cluster(self.cluster_id));
         match (candidates.next(), candidates.next()) {
             (Some(instance), None) => Ok(instance),
-            (Some(_), Some(_)) => Err(Problem::SeveralInstancesOfThatName),
-            (None, _) => Err(Problem::NoInstanceOfThatName),
+            (Some(_), Some(_)) => Err(Diagnosis::SeveralInstancesOfThatName),
+            (None, _) => Err(Diagnosis::NoInstanceOfThatName),
         }
     }
 
@@ -238,7 +247,7 @@ impl<'a> Situation<'a> {
     }
 
     fn awaiting_answer(&self) -> (Plan, Option<Want>) {
-        let plan = self.blocked(Problem::WaitingForEc2, PATIENCE);
+        let plan = self.blocked(Diagnosis::WaitingForEc2, PATIENCE);
         (plan, Some(Want::at(self.priority(), self.now)))
     }
 
@@ -254,7 +263,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Nothing can be done for now. A tainted Node is warned about once `patience` has passed.
-    fn blocked(&self, problem: Problem, patience: Duration) -> Plan {
+    fn blocked(&self, problem: Diagnosis, patience: Duration) -> Plan {
         if !self.node.is_uninitialized() {
             return Plan::standing(Standing::Unverified(problem));
         }
@@ -269,7 +278,7 @@ impl<'a> Situation<'a> {
     }
 
     /// No providerID and no instance by that name: unless it waits for us, it is somebody else's.
-    fn unmatched(&self, problem: Problem) -> Plan {
+    fn unmatched(&self, problem: Diagnosis) -> Plan {
         if self.node.is_uninitialized() {
             self.blocked(problem, PATIENCE)
         } else {

@@ -8,10 +8,10 @@ use muster_crds::names::{
     ANNOTATION_MISMATCH, ANNOTATION_VERIFIED_AT, LABEL_REGION, LABEL_ZONE,
 };
 
-use super::addresses::{addresses, provided_ips};
+use super::addresses::{addresses, lists_provided_ips};
 use super::labels::{self, Labels, TWINS};
-use super::{Changes, Plan, Problem, Situation, Source, Standing, Write};
-use crate::cloud::facts::{Answer, Instance, InstanceState, Want};
+use super::{Changes, Diagnosis, Plan, Situation, Source, Standing, Write};
+use crate::model::{Answer, Instance, InstanceState, Node, Want};
 
 /// The one write that initialises a Node whose report is complete and agrees with itself.
 pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
@@ -20,16 +20,11 @@ pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
         return None;
     }
     let zone = ProviderId::parse(&node.provider_id)?.zone?;
-    let is_listed = |ip: &std::net::IpAddr| {
-        node.addresses
-            .iter()
-            .any(|entry| entry.address.parse() == Ok(*ip))
-    };
     let consistent = node.label(LABEL_ZONE) == Some(&zone)
         && node.label(LABEL_REGION) == Some(situation.region)
         && zone.starts_with(situation.region)
         && node.internal_ip_index().is_some()
-        && provided_ips(node).is_ok_and(|ips| ips.iter().all(is_listed));
+        && lists_provided_ips(node);
     if !consistent {
         return None;
     }
@@ -84,7 +79,7 @@ pub fn with_instance(
         labels,
         ..Changes::default()
     };
-    let mut plan = Plan::standing(Standing::Waiting(Problem::Initializing));
+    let mut plan = Plan::standing(Standing::Waiting(Diagnosis::Initializing));
     if !node.is_uninitialized() {
         plan.standing = Standing::Verified { proven };
         changes.addresses = new_addresses;
@@ -107,7 +102,7 @@ pub fn with_instance(
     } else if node.internal_ip_index().is_none() {
         let want = situation.ask_again(answer, history.first_seen);
         return (
-            situation.blocked(Problem::NoInternalIp, Duration::ZERO),
+            situation.blocked(Diagnosis::NoInternalIp, Duration::ZERO),
             want,
         );
     } else {
@@ -130,21 +125,25 @@ pub fn with_instance(
 }
 
 /// A contradiction that no write can mend. The Node gets none of the instance's facts.
-pub fn mismatch(situation: &Situation<'_>, problem: Problem) -> Plan {
+pub fn mismatch(situation: &Situation<'_>, problem: Diagnosis) -> Plan {
     if situation.node.is_uninitialized() {
         return situation.blocked(problem, Duration::ZERO);
     }
-    let note = format!("{}: {problem}", problem.straggler_reason());
     let mut plan = Plan::standing(Standing::Mismatch(problem.clone()));
-    if situation.node.annotation(ANNOTATION_MISMATCH) != Some(&note) {
-        let annotations = [(ANNOTATION_MISMATCH, Some(note))].into();
-        plan.write = Some(Write::Update(Changes {
-            annotations,
-            ..Changes::default()
-        }));
-    }
+    plan.write = note_mismatch(situation.node, &problem);
     plan.warnings.push(problem);
     plan
+}
+
+/// The write that records `problem` on the Node, unless it is there already.
+pub fn note_mismatch(node: &Node, problem: &Diagnosis) -> Option<Write> {
+    let note = format!("{}: {problem}", problem.straggler_reason());
+    (node.annotation(ANNOTATION_MISMATCH) != Some(&note)).then(|| {
+        Write::Update(Changes {
+            annotations: [(ANNOTATION_MISMATCH, Some(note))].into(),
+            ..Changes::default()
+        })
+    })
 }
 
 fn initialize(

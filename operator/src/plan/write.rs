@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::NodeAddress;
 
-use super::Problem;
+use super::Diagnosis;
 use super::labels::{Labels, TWINS};
-use crate::nodes::node::{Node, Taint};
+use crate::model::{Lane, Node, Taint};
 use crate::text::capped;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,9 +64,16 @@ impl Write {
         }
     }
 
-    /// Whether it is one of the steps that make `node` schedulable.
-    pub fn initializes(&self, node: &Node) -> bool {
-        node.is_uninitialized() && self.changes().is_some()
+    /// Only the steps that make `node` schedulable may take an initialisation worker.
+    pub fn suits(&self, lane: Lane, node: &Node) -> bool {
+        lane == Lane::Maintenance || (node.is_uninitialized() && self.changes().is_some())
+    }
+
+    pub fn source(&self) -> Option<Source> {
+        match self {
+            Self::Initialize { source, .. } => Some(*source),
+            _ => None,
+        }
     }
 
     pub fn changes(&self) -> Option<&Changes> {
@@ -78,13 +85,7 @@ impl Write {
 
     /// Labels that it leaves alone and was derived from.
     pub fn relies_on_labels(&self) -> impl Iterator<Item = &'static str> {
-        let from_report = matches!(
-            self,
-            Self::Initialize {
-                source: Source::Report,
-                ..
-            }
-        );
+        let from_report = self.source() == Some(Source::Report);
         TWINS
             .into_iter()
             .map(|(key, _)| key)
@@ -92,14 +93,8 @@ impl Write {
     }
 
     /// The Warning that is due if it overwrites what somebody had put on `node`.
-    pub fn correction(&self, node: &Node) -> Option<Problem> {
-        if matches!(
-            self,
-            Self::Initialize {
-                source: Source::Report,
-                ..
-            }
-        ) {
+    pub fn correction(&self, node: &Node) -> Option<Diagnosis> {
+        if self.source() == Some(Source::Report) {
             return None;
         }
         let overwritten = self.changes()?.labels.iter().filter_map(|(key, new)| {
@@ -107,7 +102,7 @@ impl Write {
                 .map(|old| format!("{key} from {old:?} to {new:?}"))
         });
         let list = overwritten.collect::<Vec<String>>().join(", ");
-        (!list.is_empty()).then(|| Problem::LabelsCorrected(capped(&list)))
+        (!list.is_empty()).then(|| Diagnosis::LabelsCorrected(capped(&list)))
     }
 
     /// The Node as the API server would return it, or `None` once deleted.

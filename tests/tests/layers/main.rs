@@ -13,18 +13,32 @@ use muster_testbed::programs::workspace_root;
 type Layers = &'static [&'static [&'static str]];
 
 /// Each crate's source folder, and its layers.
-const CRATES: &[(&str, Layers)] = &[(
-    "nodeup/src",
-    &[
-        &["cli"],
-        &["doctor"],
-        &["boot"],
-        &["join"],
-        &["host", "kubelet"],
-        &["config", "instance"],
-        &["fuzz", "retry", "text"],
-    ],
-)];
+const CRATES: &[(&str, Layers)] = &[
+    (
+        "nodeup/src",
+        &[
+            &["cli"],
+            &["doctor"],
+            &["boot"],
+            &["join"],
+            &["host", "kubelet"],
+            &["config", "instance"],
+            &["fuzz", "retry", "text"],
+        ],
+    ),
+    (
+        "operator/src",
+        &[
+            &["run"],
+            &["config"],
+            &["groups", "nodes", "serve"],
+            &["cloud", "k8s"],
+            &["plan"],
+            &["observe"],
+            &["model", "rate", "retry", "text"],
+        ],
+    ),
+];
 
 #[test]
 fn imports_run_down_the_layers() {

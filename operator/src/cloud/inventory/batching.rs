@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Entry, Inventory};
-use crate::cloud::facts::{Instance, Key, Priority};
 use crate::cloud::routes::Route;
+use crate::model::{Instance, Key, Priority};
 
 /// EC2 takes 200 filter values in a call.
 pub(super) const BATCH_SIZE: usize = 200;
@@ -20,7 +20,7 @@ const STARVING: Duration = Duration::from_secs(30);
 const STARVING_SHARE: usize = BATCH_SIZE / 10;
 /// How far down a schedule to look for passengers, so that a batch is cheap in any fleet.
 const PASSENGER_SEARCH: usize = 1000;
-/// How often a waiting Node's unknown id may cost a call by id, which it fails as a whole.
+/// How often an unknown id that holds up a boot may cost a call by id, which it fails as a whole.
 const UNKNOWN_BY_ID_AGAIN: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -65,11 +65,11 @@ impl Entry {
     }
 
     fn is_worth_naming(&self, now: Instant) -> bool {
-        let holds_a_taint =
+        let is_urgent =
             (self.scheduled).is_some_and(|want| want.priority == Priority::Initialization);
         let is_old = (self.answer.as_ref())
             .is_some_and(|answer| answer.requested_at + UNKNOWN_BY_ID_AGAIN <= now);
-        !self.is_absent() || (holds_a_taint && is_old)
+        !self.is_absent() || (is_urgent && is_old)
     }
 }
 
@@ -151,7 +151,7 @@ impl Inventory {
         }
     }
 
-    /// An absence counts only if the same call returns some Ready Node's instance.
+    /// An absence counts only if the same call returns an instance that is vouched for.
     fn add_witnesses(&self, route: &Route, keys: &mut Vec<Key>) {
         let any_absent = keys
             .iter()

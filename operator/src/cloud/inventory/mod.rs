@@ -1,8 +1,8 @@
-//! What EC2 has said about each instance that a Node is interested in, and who wants to know
+//! What EC2 has said about each instance that a subscriber is interested in, and who wants to know
 //! more. Plain data: it neither waits nor calls.
 //!
 //! An entry with a want is on the schedule of its priority. A batch takes it off; the answer
-//! clears its wants and names the Nodes to plan again; a failure puts it back as it was.
+//! clears its wants and names the subscribers to wake; a failure puts it back as it was.
 
 mod batching;
 #[cfg(test)]
@@ -14,17 +14,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::facts::{Absence, Answer, Instance, Interest, Key, Priority, Want, Witnessed};
-use crate::nodes::node::NodeName;
+use crate::model::{Absence, Answer, Instance, Interest, Key, Priority, Subscriber, Want};
 pub use batching::{Batch, Demand};
 
 #[derive(Default)]
 pub struct Inventory {
     entries: HashMap<Key, Entry>,
-    keys_by_node: HashMap<NodeName, Key>,
+    keys: HashMap<Subscriber, Key>,
     /// By priority, then by due time.
     schedules: [BTreeSet<(Instant, Key)>; 3],
-    /// Live instances of Ready Nodes.
+    /// Live instances that a subscriber vouches for.
     witnesses: HashSet<Key>,
     refresh: Option<Refresh>,
     finished_refresh: Option<Duration>,
@@ -35,15 +34,15 @@ struct Entry {
     answer: Option<Answer>,
     zone: Option<String>,
     /// Nearly always one, but any kubelet can claim any instance.
-    subscribers: Vec<Subscriber>,
+    subscribers: Vec<Subscription>,
     refresh_due: Option<Instant>,
     scheduled: Option<Want>,
     in_flight: bool,
 }
 
-struct Subscriber {
-    node: NodeName,
-    is_ready: bool,
+struct Subscription {
+    subscriber: Subscriber,
+    vouches: bool,
     want: Option<Want>,
 }
 
@@ -57,15 +56,15 @@ impl Inventory {
         self.entries.get(key)?.answer.as_ref()
     }
 
-    /// Replaces what `node` is interested in. Returns whether the schedule changed.
-    pub fn subscribe(&mut self, node: &NodeName, interest: Option<Interest>) -> bool {
-        if self.keys_by_node.get(node) != interest.as_ref().map(|interest| &interest.key) {
-            self.unsubscribe(node);
+    /// Replaces what `subscriber` is interested in. Returns whether the schedule changed.
+    pub fn subscribe(&mut self, subscriber: &Subscriber, interest: Option<Interest>) -> bool {
+        if self.keys.get(subscriber) != interest.as_ref().map(|interest| &interest.key) {
+            self.unsubscribe(subscriber);
         }
         let Some(Interest {
             key,
             zone,
-            node_is_ready,
+            vouches,
             mut want,
         }) = interest
         else {
@@ -76,9 +75,9 @@ impl Inventory {
         if let Some(index) = entry
             .subscribers
             .iter()
-            .position(|known| known.node == *node)
+            .position(|known| known.subscriber == *subscriber)
         {
-            // Asking again must not cost a Node its place in the queue.
+            // Asking again must not cost a subscriber its place in the queue.
             let earlier = entry.subscribers.swap_remove(index).want;
             want = want.map(|want| {
                 earlier.map_or(want, |earlier| Want {
@@ -87,27 +86,31 @@ impl Inventory {
                 })
             });
         } else {
-            self.keys_by_node.insert(node.clone(), key.clone());
+            self.keys.insert(subscriber.clone(), key.clone());
         }
         entry.subscribers.reserve_exact(1);
-        entry.subscribers.push(Subscriber {
-            node: node.clone(),
-            is_ready: node_is_ready,
+        entry.subscribers.push(Subscription {
+            subscriber: subscriber.clone(),
+            vouches,
             want,
         });
         self.reindex(&key)
     }
 
-    pub fn unsubscribe(&mut self, node: &NodeName) {
-        let Some(key) = self.keys_by_node.remove(node) else {
+    fn unsubscribe(&mut self, subscriber: &Subscriber) {
+        let Some(key) = self.keys.remove(subscriber) else {
             return;
         };
         if let Some(entry) = self.entries.get_mut(&key) {
             entry
                 .subscribers
-                .retain(|subscriber| subscriber.node != *node);
+                .retain(|known| known.subscriber != *subscriber);
         }
         self.reindex(&key);
+    }
+
+    pub fn subscribers(&self) -> Vec<Subscriber> {
+        self.keys.keys().cloned().collect()
     }
 
     /// Asks about every instance again. A pass that is still under way is topped up.
@@ -137,13 +140,13 @@ impl Inventory {
         self.finished_refresh.take()
     }
 
-    /// Records the complete answer to `batch`, and returns the Nodes to plan again.
+    /// Records the complete answer to `batch`, and returns the subscribers to wake.
     pub fn record(
         &mut self,
         batch: &Batch,
         instances: Vec<Instance>,
         now: Instant,
-    ) -> Vec<NodeName> {
+    ) -> Vec<Subscriber> {
         let mut found: HashMap<Key, Vec<Arc<Instance>>> = HashMap::new();
         for instance in instances {
             let same_key = found.entry(batch.route.key_of(&instance)).or_default();
@@ -156,7 +159,7 @@ impl Inventory {
         let witnessed = found.keys().any(|key| {
             self.entries
                 .get(key)
-                .is_some_and(|entry| entry.subscribers.iter().any(|s| s.is_ready))
+                .is_some_and(|entry| entry.subscribers.iter().any(|s| s.vouches))
         });
         let mut woken = Vec::new();
         for key in &batch.keys {
@@ -174,7 +177,7 @@ impl Inventory {
     }
 
     /// Puts a failed batch back, apart from the ids that the error called unknown.
-    pub fn release(&mut self, batch: &Batch, unknown: &[Key], now: Instant) -> Vec<NodeName> {
+    pub fn release(&mut self, batch: &Batch, unknown: &[Key], now: Instant) -> Vec<Subscriber> {
         let mut woken = Vec::new();
         for key in &batch.keys {
             if unknown.contains(key) {
@@ -217,7 +220,7 @@ impl Inventory {
         witnessed: bool,
         requested_at: Instant,
         now: Instant,
-        woken: &mut Vec<NodeName>,
+        woken: &mut Vec<Subscriber>,
     ) {
         let Some(entry) = self.entries.get_mut(key) else {
             return;
@@ -230,17 +233,9 @@ impl Inventory {
         {
             return;
         }
-        let absence = instances.is_empty().then(|| {
-            let earlier = entry.answer.as_ref().and_then(|answer| answer.absence);
-            let run = earlier.and_then(|absence| absence.witnessed);
-            Absence {
-                since: earlier.map_or(requested_at, |absence| absence.since),
-                witnessed: witnessed.then(|| Witnessed {
-                    since: run.map_or(requested_at, |run| run.since),
-                    answers: run.map_or(1, |run| run.answers.saturating_add(1)),
-                }),
-            }
-        });
+        let earlier = entry.answer.as_ref().and_then(|answer| answer.absence);
+        let absence =
+            (instances.is_empty()).then(|| Absence::after(earlier, requested_at, witnessed));
         entry.answer = Some(Answer {
             requested_at,
             received_at: now,
@@ -248,9 +243,9 @@ impl Inventory {
             absence,
         });
         entry.in_flight = false;
-        for subscriber in &mut entry.subscribers {
-            subscriber.want = None;
-            woken.push(subscriber.node.clone());
+        for subscription in &mut entry.subscribers {
+            subscription.want = None;
+            woken.push(subscription.subscriber.clone());
         }
         if entry.refresh_due.take().is_some() {
             self.count_refreshed(now);
@@ -296,7 +291,7 @@ impl Inventory {
             .iter()
             .flat_map(|a| &a.instances)
             .any(|found| !found.is_going_away());
-        if is_live && matches!(key, Key::Id(_)) && entry.subscribers.iter().any(|s| s.is_ready) {
+        if is_live && matches!(key, Key::Id(_)) && entry.subscribers.iter().any(|s| s.vouches) {
             self.witnesses.insert(key.clone());
         } else {
             self.witnesses.remove(key);

@@ -11,14 +11,14 @@ fn key(id: &str) -> Key {
 }
 
 /// The Node is named after its instance.
-fn subscribe(inventory: &mut Inventory, id: &str, node_is_ready: bool, want: Option<Want>) {
+fn subscribe(inventory: &mut Inventory, id: &str, vouches: bool, want: Option<Want>) {
     let zone = Some(format!("zone-{}", id.len() % 2));
     inventory.subscribe(
-        &id.into(),
+        &Subscriber::Node(id.into()),
         Some(Interest {
             key: key(id),
             zone,
-            node_is_ready,
+            vouches,
             want,
         }),
     );
@@ -199,7 +199,7 @@ fn a_call_by_id_keeps_to_one_zone_and_leaves_out_ids_just_found_unknown() {
     assert_eq!(batch.keys, [key("i-10"), key("i-11")]);
     assert_eq!(
         inventory.release(&batch, &[key("i-10")], now),
-        ["i-10".into()]
+        [Subscriber::Node("i-10".into())]
     );
     subscribe(&mut inventory, "i-10", false, Some(want));
     assert_eq!(inventory.take_batch(zone.clone(), now).keys, [key("i-11")]);
@@ -218,12 +218,11 @@ fn nothing_is_kept_of_nodes_that_are_gone_even_mid_call() {
     );
     inventory.start_refresh(now);
     let batch = inventory.take_batch(Route::Ids, now);
-    (0..300).for_each(|number| inventory.unsubscribe(&format!("i-{number}").into()));
+    (0..300)
+        .for_each(|number| inventory.unsubscribe(&Subscriber::Node(format!("i-{number}").into())));
     inventory.record(&batch, vec![instance("i-1")], now);
     assert!(
-        inventory.entries.is_empty()
-            && inventory.keys_by_node.is_empty()
-            && inventory.refresh.is_none()
+        inventory.entries.is_empty() && inventory.keys.is_empty() && inventory.refresh.is_none()
     );
     assert_eq!(inventory.backlog(now), 0);
 }

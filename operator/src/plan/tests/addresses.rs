@@ -1,12 +1,12 @@
 use super::*;
-use crate::config::IpFamily::{self, V4, V6};
+use crate::model::IpFamily::{V4, V6};
 
 fn check(
     families: &[IpFamily],
     instance: &Instance,
     node_ip: Option<&str>,
     expected: Result<&str, &str>,
-) -> Option<Problem> {
+) -> Option<Diagnosis> {
     let mut case = Case::bare();
     if let Some(node_ip) = node_ip {
         case.set_node_ip(node_ip);
@@ -19,7 +19,7 @@ fn check(
         let list = result
             .as_ref()
             .map(|found| found.list.clone())
-            .map_err(Problem::reason);
+            .map_err(Diagnosis::reason);
         assert_eq!(list, expected.map(address_list), "{families:?} {node_ip:?}");
         advice = result.ok().and_then(|found| found.advice);
     }

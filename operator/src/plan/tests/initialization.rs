@@ -144,7 +144,7 @@ fn a_node_that_cannot_be_initialised_keeps_its_taint_and_is_told_why() {
             case.hears_state(InstanceState::ShuttingDown)
         }),
         ("NoInternalIP", |case| {
-            case.policy.ip_families = vec![crate::config::IpFamily::V6]
+            case.policy.ip_families = vec![IpFamily::V6]
         }),
     ];
     for (reason, trouble) in troubles {
@@ -174,7 +174,8 @@ fn an_unknown_instance_is_asked_about_less_and_less_and_then_only_by_the_refresh
 #[test]
 fn initialize_only_touches_nothing_after_the_taint() {
     let mut case = Case::with_report();
-    case.policy = Settings::from_args(&["--initialize-only"]).unwrap().policy;
+    case.policy.initialize_only = true;
+    case.policy.controllers.lifecycle = false;
     case.node.readiness = Readiness::Unknown;
     case.hears_state(InstanceState::Terminated);
     assert_eq!(case.settle(), ["initialize"]);

@@ -48,7 +48,11 @@ fn a_kubelet_that_still_posts_keeps_its_node_though_the_instance_is_terminated()
         case.now += GRACE * 10;
         case.hears_state(Terminated);
         case.history.heartbeat = case.now - 599 * SECOND;
-        assert_eq!(case.plan().write, None);
+        assert_eq!(case.settle().len(), usize::from(outlived_instance));
+        assert_eq!(
+            case.node.annotation(ANNOTATION_MISMATCH).is_some(),
+            outlived_instance
+        );
         assert_eq!(case.plan().replan_at, Some(case.now + SECOND));
         case.now += SECOND;
         assert_eq!(case.plan().write, Some(Write::Delete(Death::Terminated)));
@@ -100,9 +104,7 @@ fn a_node_that_is_not_ready_is_rechecked_with_backoff() {
 #[test]
 fn the_lifecycle_controller_alone_deletes_and_initialises_nothing() {
     let mut case = Case::with_report();
-    case.policy = Settings::from_args(&["--controllers=cloud-node-lifecycle"])
-        .unwrap()
-        .policy;
+    case.policy.controllers.node = false;
     case.node.readiness = Unknown;
     case.hears_state(Running);
     assert!(case.settle().is_empty());

@@ -1,6 +1,9 @@
 mod addresses;
+mod deletion;
+mod histories;
 mod initialization;
 mod lifecycle;
+mod memory;
 mod properties;
 mod verification;
 
@@ -8,9 +11,7 @@ use k8s_openapi::api::core::v1::NodeAddress;
 use muster_crds::names::*;
 
 use super::*;
-use crate::cloud::facts::{Interface, Witnessed};
-use crate::config::Settings;
-use crate::nodes::node::Taint;
+use crate::model::{Controllers, Interface, IpFamily, Lane, Revision, Taint, Witnessed};
 
 type Edit = fn(&mut Case);
 
@@ -26,6 +27,7 @@ pub fn instance(id: &str) -> Instance {
         zone: "us-east-1a".into(),
         zone_id: "use1-az4".into(),
         launched_at: Some(Timestamp::UNIX_EPOCH),
+        ended_at: None,
         private_dns_name: PRIVATE_NAME.into(),
         public_dns_name: String::new(),
         public_ip: None,
@@ -73,6 +75,8 @@ struct Case {
     history: History,
     answer: Option<Answer>,
     policy: Policy,
+    deletions: Deletions,
+    fleet_size: usize,
     cluster_id: Option<&'static str>,
     start: Instant,
     now: Instant,
@@ -91,9 +95,24 @@ impl Case {
                 readiness: Readiness::NotReady,
                 ..Node::default()
             },
-            history: History::starting_at(start),
+            history: History::new(None, start),
             answer: None,
-            policy: Settings::from_args(&[]).unwrap().policy,
+            policy: Policy {
+                controllers: Controllers {
+                    node: true,
+                    lifecycle: true,
+                    groups: true,
+                },
+                discovers_groups: true,
+                initialize_only: false,
+                require_cloud_verification: false,
+                ip_families: vec![IpFamily::V4],
+                monitor_period: 5 * SECOND,
+                deletion_grace: GRACE,
+                max_deletions: 0,
+            },
+            deletions: Deletions::default(),
+            fleet_size: 1,
             cluster_id: Some("prod"),
             start,
             now: start,
@@ -171,6 +190,8 @@ impl Case {
             region: "us-east-1",
             cluster_id: self.cluster_id,
             policy: &self.policy,
+            deletions: &self.deletions,
+            fleet_size: self.fleet_size,
             now: self.now,
             wall_clock: Timestamp::UNIX_EPOCH,
         })
@@ -202,6 +223,6 @@ impl Case {
     }
 
     fn warnings(&self) -> Vec<&'static str> {
-        self.plan().warnings.iter().map(Problem::reason).collect()
+        self.plan().warnings.iter().map(Diagnosis::reason).collect()
     }
 }

@@ -75,20 +75,27 @@ fn any_node_comes_to_rest_and_no_live_one_is_deleted() {
                 .count()
         };
         let before = case.node.clone();
-        if case.settle().contains(&"delete") {
-            deletions += 1;
-            let instances = &case.answer.as_ref().unwrap().instances;
-            assert!(
-                instances
-                    .iter()
-                    .all(|instance| instance.state == InstanceState::Terminated)
-            );
-            assert!(
-                before.readiness == Readiness::Unknown
-                    || (before.readiness == Readiness::NotReady
-                        && case.history.heartbeat < case.now)
-            );
-        }
+        // Stated afresh from the promise, and checked both ways.
+        let answer = case.answer.clone().unwrap();
+        let is_terminated =
+            (answer.instances.iter()).any(|one| one.state == InstanceState::Terminated);
+        let run = answer.absence.and_then(|absence| absence.witnessed);
+        let is_absent = run.is_some_and(|run| run.answers >= 3 && case.now >= run.since + GRACE)
+            && !before.provider_id.is_empty();
+        let is_silent = case.now >= case.history.heartbeat + GRACE * 2;
+        let node_ip = before.annotation(ANNOTATION_PROVIDED_NODE_IP);
+        let has_moved = before.internal_ip_index().is_some() && node_ip != Some("10.0.0.5");
+        let is_dead = match before.readiness {
+            Readiness::Ready => false,
+            Readiness::NotReady => is_terminated && is_silent,
+            Readiness::Unknown => (is_terminated || is_absent) && (is_silent || !has_moved),
+        };
+        assert_eq!(
+            case.settle().contains(&"delete"),
+            is_dead,
+            "{before:?} {answer:?}"
+        );
+        deletions += usize::from(is_dead);
         assert_eq!(others(&case.node), others(&before));
         assert!(before.is_uninitialized() || !case.node.is_uninitialized());
         assert!(

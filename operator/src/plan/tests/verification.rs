@@ -69,7 +69,7 @@ fn valid_tags_become_labels_and_the_others_are_reported() {
     };
     assert_eq!(changes.labels, [(role.into(), String::new())].into());
     let skipped = format!(r#""a b", "d", "{LABEL_ZONE}", "kubernetes.io/os""#);
-    assert_eq!(case.plan().warnings, [Problem::InvalidTags(skipped)]);
+    assert_eq!(case.plan().warnings, [Diagnosis::InvalidTags(skipped)]);
 }
 
 #[test]

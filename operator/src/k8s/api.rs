@@ -1,0 +1,302 @@
+//! Requests to the API server. Each has a deadline and a counted outcome, none is retried behind
+//! our back, and no write starts unless we lead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use bytes::Bytes;
+use http::{Method, StatusCode, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Status;
+use kube::{Client, Config};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Fence, protobuf};
+use crate::observe::{Health, Metrics};
+use crate::rate::TokenBucket;
+use crate::text::{capped, error_chain};
+
+/// A write takes milliseconds; this leaves room for an admission webhook's ten seconds.
+const CALL_DEADLINE: Duration = Duration::from_secs(15);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: u64 = 30;
+const JSON: &str = "application/json";
+
+pub struct Call {
+    kind: &'static str,
+    method: Method,
+    path: String,
+    body: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("not found")]
+    NotFound,
+    /// A guard or precondition failed, or the name is taken. Routine: plan again.
+    #[error("the object has changed: {0}")]
+    Outdated(String),
+    /// Trying again soon will not help.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{message}")]
+    Unavailable {
+        message: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+pub struct Api {
+    client: Client,
+    limit: Option<TokenBucket>,
+    fence: Arc<Fence>,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+}
+
+/// Reads the kubeconfig or the service account, and connects to nothing.
+pub async fn load_config(kubeconfig: Option<&str>) -> Result<Config> {
+    let mut config = match kubeconfig.filter(|path| !path.is_empty()) {
+        Some(path) => read_kubeconfig(path)
+            .await
+            .with_context(|| format!("--kubeconfig={path}"))?,
+        None => Config::incluster().context("not running in a pod; pass --kubeconfig=FILE")?,
+    };
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_DEADLINE);
+    // The API server also takes the field manager's name from this.
+    let agent = concat!("muster-operator/", env!("CARGO_PKG_VERSION"));
+    config
+        .headers
+        .push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
+    Ok(config)
+}
+
+async fn read_kubeconfig(path: &str) -> Result<Config> {
+    let file = Kubeconfig::read_from(path).map_err(|error| match error {
+        // The parser's message quotes the file, which holds credentials.
+        kube::config::KubeconfigError::Parse(_) => {
+            anyhow::anyhow!(
+                "this is no valid kubeconfig; `kubectl --kubeconfig FILE config view` shows why"
+            )
+        }
+        other => other.into(),
+    })?;
+    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+}
+
+impl Call {
+    /// `kind` labels it in the metrics. A PATCH is a JSON patch.
+    pub fn new(kind: &'static str, method: Method, path: String, body: &impl Serialize) -> Self {
+        let body = serde_json::to_vec(body).expect("API objects serialise");
+        Self {
+            kind,
+            method,
+            path,
+            body,
+        }
+    }
+
+    pub fn delete(kind: &'static str, path: String, uid: &str, resource_version: &str) -> Self {
+        let options =
+            serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
+        Self::new(kind, Method::DELETE, path, &options)
+    }
+}
+
+impl Api {
+    /// A `qps` of zero means no limit.
+    pub fn new(
+        client: Client,
+        (qps, burst): (f64, u32),
+        fence: Arc<Fence>,
+        metrics: Arc<Metrics>,
+        health: Arc<Health>,
+    ) -> Self {
+        let limit =
+            (qps > 0.0).then(|| TokenBucket::new(Duration::from_secs_f64(1.0 / qps), burst));
+        Self {
+            client,
+            limit,
+            fence,
+            metrics,
+            health,
+        }
+    }
+
+    pub fn leads(&self) -> bool {
+        self.fence.is_open()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
+        let call = Call {
+            kind: "get",
+            method: Method::GET,
+            path,
+            body: Vec::new(),
+        };
+        from_json(&self.send(call, JSON).await?)
+    }
+
+    pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        from_json(&self.fenced(call, JSON).await?)
+    }
+
+    /// Asks for the answer as the protobuf message `P`.
+    pub async fn write_as<P, T>(&self, call: Call) -> Result<T, ApiError>
+    where
+        P: prost::Message + Default,
+        T: DeserializeOwned + From<P>,
+    {
+        let body = self.fenced(call, protobuf::ACCEPT).await?;
+        match protobuf::decode::<P>(&body) {
+            Some(Ok(message)) => Ok(message.into()),
+            Some(Err(error)) => Err(unavailable(error_chain(&error))),
+            None => from_json(&body),
+        }
+    }
+
+    async fn fenced(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
+        if let Some(limit) = &self.limit {
+            limit.take(1).await;
+        }
+        if !self.leads() {
+            return Err(unavailable("this replica does not lead".to_owned()));
+        }
+        let kind = call.kind;
+        let result = self.send(call, accept).await;
+        let outcome = match &result {
+            Ok(_) => "ok",
+            Err(ApiError::NotFound) => "not_found",
+            Err(ApiError::Outdated(_)) => "outdated",
+            Err(ApiError::Refused(_)) => "refused",
+            Err(ApiError::Unavailable { .. }) => "unavailable",
+        };
+        self.metrics.api_write(kind, outcome);
+        self.health.note_progress();
+        result
+    }
+
+    async fn send(
+        &self,
+        Call {
+            method, path, body, ..
+        }: Call,
+        accept: &'static str,
+    ) -> Result<Bytes, ApiError> {
+        let content_type = match method {
+            Method::PATCH => "application/json-patch+json",
+            _ => JSON,
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type)
+            .header(header::ACCEPT, accept)
+            .body(body.into())
+            .map_err(|error| ApiError::Refused(error_chain(&error)))?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+        };
+        let (head, body) = tokio::time::timeout(CALL_DEADLINE, exchange)
+            .await
+            .map_err(|_| {
+                unavailable(format!(
+                    "the API server gave no answer in {CALL_DEADLINE:?}"
+                ))
+            })?
+            .map_err(|error| unavailable(error_chain(&error)))?;
+        if !head.status.is_success() {
+            return Err(classify(head.status, &head.headers, &body));
+        }
+        Ok(body)
+    }
+}
+
+fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| unavailable(error_chain(&error)))
+}
+
+fn unavailable(message: String) -> ApiError {
+    ApiError::Unavailable {
+        message,
+        retry_after: None,
+    }
+}
+
+/// The message of a Status in either encoding, and how many causes it names.
+fn read_status(body: &[u8]) -> Option<(String, usize)> {
+    if let Some(decoded) = protobuf::decode(body) {
+        let protobuf::Status { message, details } = decoded.ok()?;
+        return Some((message, details.map_or(0, |details| details.causes.len())));
+    }
+    let Status {
+        message, details, ..
+    } = serde_json::from_slice(body).ok()?;
+    Some((message, details.map_or(0, |details| details.causes.len())))
+}
+
+fn classify(code: StatusCode, headers: &http::HeaderMap, body: &[u8]) -> ApiError {
+    let (message, causes) = read_status(body)
+        .unwrap_or_else(|| (format!("{code}: {}", String::from_utf8_lossy(body)), 0));
+    let message = capped(&message);
+    match code.as_u16() {
+        404 => ApiError::NotFound,
+        409 => ApiError::Outdated(message),
+        // Validation names its causes; a failed `test` in a JSON patch names none.
+        422 if causes == 0 => ApiError::Outdated(message),
+        // The server is well. Taken for an outage, this would be retried hot and raise no Warning.
+        500 if message.contains("failed calling webhook") => ApiError::Refused(message),
+        401 | 408 | 429 | 500.. => {
+            let seconds = headers
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+            let retry_after =
+                seconds.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
+            ApiError::Unavailable {
+                message,
+                retry_after,
+            }
+        }
+        _ => ApiError::Refused(message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(code: u16, body: &str) -> ApiError {
+        let headers = [(header::RETRY_AFTER, "7".parse().unwrap())]
+            .into_iter()
+            .collect();
+        classify(
+            StatusCode::from_u16(code).unwrap(),
+            &headers,
+            body.as_bytes(),
+        )
+    }
+
+    #[test]
+    fn a_failed_guard_is_told_from_a_refusal() {
+        assert!(matches!(
+            error(422, r#"{"details":{}}"#),
+            ApiError::Outdated(_)
+        ));
+        let invalid = r#"{"details":{"causes":[{"field":"spec.providerID"}]}}"#;
+        assert!(matches!(error(422, invalid), ApiError::Refused(_)));
+        assert!(matches!(error(403, "{}"), ApiError::Refused(_)));
+        assert!(matches!(error(500, "{}"), ApiError::Unavailable { .. }));
+    }
+
+    #[test]
+    fn the_servers_429_is_obeyed_even_when_its_body_is_plain_text() {
+        let ApiError::Unavailable { retry_after, .. } = error(429, "Too many requests") else {
+            panic!("429 is not permanent");
+        };
+        assert_eq!(retry_after, Some(Duration::from_secs(7)));
+    }
+}

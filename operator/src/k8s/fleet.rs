@@ -1,0 +1,338 @@
+//! The cache of Nodes, and the queue of those that need a look. Work starts with the first page
+//! of the first list.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::{Api, Client};
+use kube_runtime::watcher::{Error, Event};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::Queue;
+use super::watch::{follow, overlapped, sequential};
+use super::wire::WireNode;
+use crate::model::{Census, Instance, Lane, Node, NodeName, Revision};
+use crate::observe::{Health, Timeline, warn_capped};
+use crate::plan::{History, Standing};
+use crate::text::error_chain;
+
+/// New Nodes wait while the watch is down, so it is retried often.
+const LONGEST_WATCH_RETRY: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+pub struct Fleet {
+    state: Mutex<State>,
+    pub queue: Queue,
+    listed: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct State {
+    records: HashMap<NodeName, Record>,
+    listing: u64,
+    last_arrival: Option<Instant>,
+    /// A standby only keeps the cache warm.
+    queues_work: bool,
+}
+
+/// One Node, and where it stands with this process.
+pub struct Record {
+    pub node: Arc<Node>,
+    pub resource_version: String,
+    pub history: History,
+    pub standing: Standing,
+    pub instance: Option<Arc<Instance>>,
+    pub deletion_held_back: bool,
+    pub replan_at: Option<Instant>,
+    /// Set from a Node's first plan until it loses its taint, if it is sampled.
+    pub timeline: Option<Box<Timeline>>,
+    pub queued_at: Option<Instant>,
+    /// The last listing that it was in.
+    listing: u64,
+}
+
+impl Record {
+    fn new(revision: Revision, now: Instant) -> Self {
+        Self {
+            node: Arc::new(revision.node),
+            resource_version: revision.resource_version,
+            history: History::new(revision.heartbeat, now),
+            standing: Standing::Unplanned,
+            instance: None,
+            deletion_held_back: false,
+            replan_at: None,
+            timeline: None,
+            queued_at: None,
+            listing: 0,
+        }
+    }
+
+    /// Takes `revision` if it is a later one of this Node. Returns whether it is worth a new plan.
+    ///
+    /// A write's response and the watch race each other. Versions that are no numbers cannot be
+    /// ordered, and taking an old one costs only a failed guard.
+    pub fn advance(&mut self, revision: Revision, now: Instant) -> bool {
+        let versions = [&self.resource_version, &revision.resource_version];
+        let is_old = matches!(versions.map(|text| text.parse::<u128>()), [Ok(ours), Ok(theirs)] if ours >= theirs);
+        self.node.uid == revision.node.uid && !is_old && self.replace(revision, now)
+    }
+
+    fn replace(&mut self, revision: Revision, now: Instant) -> bool {
+        let changed = (self.history).observe(&self.node, &revision, self.instance.as_deref(), now);
+        self.resource_version = revision.resource_version;
+        if changed {
+            self.node = Arc::new(revision.node);
+        }
+        changed
+    }
+
+    pub fn replan_by(&mut self, time: Instant) {
+        self.replan_at = Some(self.replan_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+impl Fleet {
+    /// Keeps the cache current, or with `list_only` fills it once.
+    pub async fn follow(
+        self: Arc<Self>,
+        client: Client,
+        selector: Option<String>,
+        list_only: bool,
+        health: Arc<Health>,
+    ) {
+        let nodes: Api<WireNode> = Api::all(client);
+        // A change from the watch would undo the writes that a dry run only imagines.
+        let start = if list_only { sequential } else { overlapped };
+        let handle = |event: Result<Event<WireNode>, &Error>| {
+            match event {
+                Ok(event) => {
+                    if matches!(event, Event::InitDone) {
+                        health.note_listed();
+                    }
+                    self.absorb(event);
+                }
+                Err(error) => {
+                    let error = error_chain(error);
+                    warn_capped!(%error, "cannot watch Nodes; retrying");
+                    health.note_watch_error(error);
+                }
+            }
+            !(list_only && *self.listed.borrow())
+        };
+        follow(
+            start,
+            nodes,
+            selector.as_deref(),
+            LONGEST_WATCH_RETRY,
+            handle,
+        )
+        .await;
+        std::future::pending().await
+    }
+
+    /// Returns once the first list is complete.
+    pub async fn listed(&self) {
+        let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
+    }
+
+    /// Queues every Node, those that have waited longest first, and from now on each change.
+    pub fn start_work(&self) {
+        let mut state = self.state.lock();
+        state.queues_work = true;
+        let mut records: Vec<&mut Record> = state.records.values_mut().collect();
+        records.sort_by_key(|record| record.node.created_at);
+        records.into_iter().for_each(|record| self.enqueue(record));
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.state.lock().queues_work
+    }
+
+    pub fn wake(&self, names: impl IntoIterator<Item = NodeName>) {
+        let mut state = self.state.lock();
+        for name in names {
+            if let Some(record) = state.records.get_mut(&name) {
+                self.enqueue(record);
+            }
+        }
+    }
+
+    /// Queues the Nodes whose plan may have changed with time alone.
+    pub fn wake_due(&self, now: Instant) {
+        for record in self.state.lock().records.values_mut() {
+            if record.replan_at.take_if(|time| *time <= now).is_some() {
+                self.enqueue(record);
+            }
+        }
+    }
+
+    pub fn with<T>(&self, name: &str, access: impl FnOnce(&mut Record) -> T) -> Option<T> {
+        self.state.lock().records.get_mut(name).map(access)
+    }
+
+    pub fn for_each(&self, visit: impl FnMut(&Record)) {
+        self.state.lock().records.values().for_each(visit);
+    }
+
+    /// Drops a Node that is known to be gone, unless a new one has its name by now.
+    pub fn remove(&self, name: &NodeName, uid: &str) {
+        let mut state = self.state.lock();
+        if state
+            .records
+            .get(name)
+            .is_some_and(|record| record.node.uid == uid)
+        {
+            state.records.remove(name);
+            self.announce_removal(&state, name.clone());
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.state.lock().records.len()
+    }
+
+    /// When a Node last registered while we watched.
+    pub fn last_arrival(&self) -> Option<Instant> {
+        self.state.lock().last_arrival
+    }
+
+    pub fn census(&self) -> Census {
+        let state = self.state.lock();
+        let mut census = Census {
+            nodes: state.records.len(),
+            ..Census::default()
+        };
+        // A standby has looked nothing up, and its guesses would fire alerts.
+        for record in state.records.values().filter(|_| state.queues_work) {
+            census.deletions_held_back += usize::from(record.deletion_held_back);
+            match record.standing {
+                Standing::Foreign => census.foreign += 1,
+                _ if record.node.is_uninitialized() => {
+                    census.waiting += 1;
+                    let oldest = census.oldest_waiting.get_or_insert(record.node.created_at);
+                    *oldest = record.node.created_at.min(*oldest);
+                }
+                Standing::Verified { .. } => census.verified += 1,
+                Standing::Mismatch(_) => census.mismatched += 1,
+                _ => census.unverified += 1,
+            }
+        }
+        census
+    }
+
+    fn absorb(&self, event: Event<WireNode>) {
+        match event {
+            Event::Init => self.state.lock().listing += 1,
+            Event::InitApply(node) => self.store(node.into(), true),
+            Event::Apply(node) => self.store(node.into(), false),
+            Event::Delete(node) => {
+                let node = Revision::from(node).node;
+                self.remove(&node.name, &node.uid);
+            }
+            Event::InitDone => {
+                let mut state = self.state.lock();
+                let listing = state.listing;
+                let unlisted = state
+                    .records
+                    .extract_if(|_, record| record.listing != listing);
+                for name in unlisted.map(|(name, _)| name).collect::<Vec<NodeName>>() {
+                    self.announce_removal(&state, name);
+                }
+                self.listed.send_replace(true);
+            }
+        }
+    }
+
+    /// A list is believed even if its versions are lower, as they are after etcd was restored.
+    fn store(&self, revision: Revision, from_list: bool) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        let State {
+            records,
+            listing,
+            last_arrival,
+            queues_work,
+        } = &mut *state;
+        let (record, changed) = match records.entry(revision.node.name.clone()) {
+            Entry::Occupied(known) if known.get().node.uid == revision.node.uid => {
+                let record = known.into_mut();
+                let take = if from_list {
+                    Record::replace
+                } else {
+                    Record::advance
+                };
+                let changed = take(record, revision, now);
+                (record, changed)
+            }
+            new => {
+                if !from_list {
+                    *last_arrival = Some(now);
+                }
+                (
+                    new.insert_entry(Record::new(revision, now)).into_mut(),
+                    true,
+                )
+            }
+        };
+        record.listing = *listing;
+        if changed && *queues_work {
+            self.enqueue(record);
+        }
+    }
+
+    fn enqueue(&self, record: &mut Record) {
+        record.queued_at.get_or_insert_with(Instant::now);
+        self.queue
+            .push(record.node.name.clone(), record.history.lane(&record.node));
+    }
+
+    /// The worker that finds the record gone withdraws its lookups.
+    fn announce_removal(&self, state: &State, name: NodeName) {
+        if state.queues_work {
+            self.queue.push(name, Lane::Maintenance);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn revision(version: u32, second: u32, ready: &str) -> Revision {
+        let heartbeat = format!("2026-01-01T00:00:0{second}Z");
+        let node: WireNode = serde_json::from_value(json!({
+            "metadata": {
+                "name": "a", "uid": "1", "resourceVersion": version.to_string(),
+                "annotations": {"somebody/else": version.to_string()},
+            },
+            "status": {
+                "conditions": [{"type": "Ready", "status": ready, "lastHeartbeatTime": heartbeat}],
+                "images": [{"names": [version.to_string()]}],
+            },
+        }))
+        .unwrap();
+        node.into()
+    }
+
+    #[test]
+    fn a_heartbeat_is_no_change_and_a_new_readiness_is() {
+        let start = Instant::now();
+        let later = start + Duration::from_secs(1);
+        let mut record = Record::new(revision(9, 0, "False"), start);
+        assert!(!record.advance(revision(10, 1, "False"), later));
+        assert!(!record.advance(revision(9, 0, "True"), later));
+        assert_eq!(record.resource_version, "10");
+        assert_eq!(
+            (record.history.heartbeat, record.history.readiness_changed),
+            (later, start)
+        );
+        assert!(record.advance(revision(11, 1, "True"), later));
+        assert_eq!(record.history.readiness_changed, later);
+    }
+}

@@ -1,0 +1,16 @@
+//! Everything that concerns the API server.
+
+mod api;
+pub mod events;
+mod fleet;
+mod lease;
+mod patch;
+mod protobuf;
+mod queue;
+pub mod watch;
+mod wire;
+
+pub use api::{Api, ApiError, Call, load_config};
+pub use fleet::{Fleet, Record};
+pub use lease::{Elector, Fence, LeaseTerms};
+pub use queue::Queue;

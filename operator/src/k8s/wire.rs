@@ -1,0 +1,157 @@
+//! A Node in JSON. What the operator does not read (images, managed fields) is skipped while
+//! parsing, so it costs no memory.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::api::core::v1::NodeAddress;
+use kube::api::ObjectMeta;
+use muster_crds::names::{ANNOTATION_PROVIDED_NODE_IP, TAINT_SHUTDOWN, TAINT_UNINITIALIZED};
+use serde::Deserialize;
+
+use crate::model::{Node, Readiness, Revision, Taint};
+
+/// A Node as the API server sends it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct WireNode {
+    #[serde(deserialize_with = "trimmed_metadata")]
+    pub(super) metadata: ObjectMeta,
+    #[serde(default)]
+    pub(super) spec: WireSpec,
+    #[serde(default)]
+    pub(super) status: WireStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WireSpec {
+    #[serde(rename = "providerID")]
+    pub(super) provider_id: String,
+    pub(super) taints: Vec<WireTaint>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct WireTaint {
+    pub(super) key: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WireStatus {
+    pub(super) addresses: Vec<NodeAddress>,
+    pub(super) conditions: Vec<WireCondition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireCondition {
+    pub(super) r#type: String,
+    pub(super) status: String,
+    pub(super) last_heartbeat_time: Option<Timestamp>,
+}
+
+fn trimmed_metadata<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Trimmed {
+        name: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
+        deletion_timestamp: Option<Time>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let trimmed = Trimmed::deserialize(input)?;
+    Ok(ObjectMeta {
+        name: trimmed.name,
+        uid: trimmed.uid,
+        resource_version: trimmed.resource_version,
+        creation_timestamp: trimmed.creation_timestamp,
+        deletion_timestamp: trimmed.deletion_timestamp,
+        labels: trimmed.labels,
+        annotations: trimmed.annotations,
+        ..ObjectMeta::default()
+    })
+}
+
+impl From<WireNode> for Revision {
+    fn from(
+        WireNode {
+            metadata,
+            spec,
+            mut status,
+        }: WireNode,
+    ) -> Self {
+        let ready_index = status.conditions.iter().position(|c| c.r#type == "Ready");
+        let ready = ready_index.map(|index| status.conditions.swap_remove(index));
+        let mut annotations = metadata.annotations;
+        if let Some(annotations) = &mut annotations {
+            annotations.retain(|key, _| {
+                key == ANNOTATION_PROVIDED_NODE_IP || key.starts_with("muster.dev/")
+            });
+        }
+        let taints = spec.taints.iter().map(|taint| match taint.key.as_str() {
+            TAINT_UNINITIALIZED => Taint::Uninitialized,
+            TAINT_SHUTDOWN => Taint::Shutdown,
+            _ => Taint::Other,
+        });
+        Self {
+            node: Node {
+                name: metadata.name.unwrap_or_default().into(),
+                uid: metadata.uid.unwrap_or_default(),
+                created_at: metadata
+                    .creation_timestamp
+                    .map(|time| time.0)
+                    .unwrap_or_default(),
+                terminating: metadata.deletion_timestamp.is_some(),
+                labels: metadata.labels.unwrap_or_default(),
+                annotations,
+                taints: taints.collect(),
+                provider_id: spec.provider_id,
+                addresses: status.addresses,
+                readiness: match ready.as_ref().map(|ready| ready.status.as_str()) {
+                    Some("True") => Readiness::Ready,
+                    Some("False") => Readiness::NotReady,
+                    _ => Readiness::Unknown,
+                },
+                ready_index,
+            },
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            heartbeat: ready.and_then(|ready| ready.last_heartbeat_time),
+        }
+    }
+}
+
+impl kube::Resource for WireNode {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        "Node".into()
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        "nodes".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,13 @@
+//! Plain data that every layer shares.
+
+mod cloud;
+mod node;
+mod policy;
+
+pub use cloud::*;
+pub use node::*;
+pub use policy::*;
+
+/// The server ends each watch after this long, and one that is silent for 5 s more is dropped.
+/// kube's default would hide a dead connection for five minutes.
+pub const WATCH_SECONDS: u32 = 20;

@@ -1,0 +1,98 @@
+//! The parts of a Node that the operator reads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::NodeAddress;
+
+pub type NodeName = Arc<str>;
+
+pub const INTERNAL_IP: &str = "InternalIP";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: NodeName,
+    pub uid: String,
+    pub created_at: Timestamp,
+    pub terminating: bool,
+    pub provider_id: String,
+    pub labels: BTreeMap<String, String>,
+    /// Only ours and the provided node IP. `None` if the Node has no annotation of any kind.
+    pub annotations: Option<BTreeMap<String, String>>,
+    /// In the Node's order, since patches address them by index.
+    pub taints: Vec<Taint>,
+    pub addresses: Vec<NodeAddress>,
+    pub readiness: Readiness,
+    /// Where the Ready condition stands in `status.conditions`.
+    pub ready_index: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Taint {
+    Uninitialized,
+    Shutdown,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    Ready,
+    /// A kubelet said so, which means that there was one.
+    NotReady,
+    /// Nobody has heard from the kubelet, or there is no Ready condition.
+    #[default]
+    Unknown,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn has_taint(&self, taint: Taint) -> bool {
+        self.taints.contains(&taint)
+    }
+
+    pub fn is_uninitialized(&self) -> bool {
+        self.has_taint(Taint::Uninitialized)
+    }
+
+    pub fn internal_ip_index(&self) -> Option<usize> {
+        self.addresses
+            .iter()
+            .position(|entry| entry.type_ == INTERNAL_IP && !entry.address.is_empty())
+    }
+}
+
+/// One version of a Node. A heartbeat changes the last two fields and not `node`.
+#[derive(Clone, Debug, Default)]
+pub struct Revision {
+    pub node: Node,
+    pub resource_version: String,
+    pub heartbeat: Option<Timestamp>,
+}
+
+/// The fleet, counted by standing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Census {
+    pub nodes: usize,
+    pub foreign: usize,
+    pub waiting: usize,
+    pub verified: usize,
+    pub unverified: usize,
+    pub mismatched: usize,
+    pub deletions_held_back: usize,
+    pub oldest_waiting: Option<Timestamp>,
+}
+
+/// The work queue's lanes, in order of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Initialization,
+    Maintenance,
+}

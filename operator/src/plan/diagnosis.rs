@@ -1,0 +1,165 @@
+//! What can be wrong with a Node, in words that say what to do about it.
+
+use std::fmt;
+
+use muster_crds::InstanceId;
+use muster_crds::node_group::Reason;
+
+use crate::model::Key;
+
+/// Text from outside is capped before it is put in here.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Diagnosis {
+    Initializing,
+    Completing,
+    NotVerifying,
+    WaitingForEc2,
+    UnknownToEc2(Key),
+    Terminated(InstanceId),
+    InvalidProviderId,
+    NoInstanceOfThatName,
+    SeveralInstancesOfThatName,
+    ClusterIdUnknown,
+    NoInternalIp,
+    InvalidNodeIp(String),
+    NodeIpNotOwned(String, InstanceId),
+    NodeIpOutsideFamilies(String),
+    InvalidTags(String),
+    UnprovenIdentity,
+    LabelsCorrected(String),
+    WriteRefused(String),
+}
+
+impl Diagnosis {
+    /// The reason of its Event.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Initializing => "Initializing",
+            Self::Completing => "Completing",
+            Self::NotVerifying => "NotVerifying",
+            Self::WaitingForEc2 => "WaitingForEC2",
+            Self::UnknownToEc2(_) | Self::NoInstanceOfThatName => "UnknownToEC2",
+            Self::Terminated(_) => "InstanceTerminated",
+            Self::InvalidProviderId => "InvalidProviderID",
+            Self::SeveralInstancesOfThatName => "AmbiguousNodeName",
+            Self::ClusterIdUnknown => "ClusterIDUnknown",
+            Self::NoInternalIp => "NoInternalIP",
+            Self::InvalidNodeIp(_) | Self::NodeIpNotOwned(..) => "WrongNodeIP",
+            Self::NodeIpOutsideFamilies(_) => "NodeIPOutsideFamilies",
+            Self::InvalidTags(_) => "InvalidLabelTag",
+            Self::UnprovenIdentity => "UnprovenIdentity",
+            Self::LabelsCorrected(_) => "LabelsCorrected",
+            Self::WriteRefused(_) => "WriteRefused",
+        }
+    }
+
+    /// The coarser reason in a NodeGroup's status.
+    pub fn straggler_reason(&self) -> Reason {
+        match self {
+            Self::WaitingForEc2 | Self::Completing => Reason::WaitingForEC2,
+            Self::UnknownToEc2(_) | Self::NoInstanceOfThatName => Reason::UnknownToEC2,
+            Self::Terminated(_) => Reason::InstanceTerminated,
+            Self::InvalidNodeIp(_) | Self::NodeIpNotOwned(..) => Reason::WrongNodeIP,
+            Self::UnprovenIdentity => Reason::UnprovenIdentity,
+            _ => Reason::NotInitialized,
+        }
+    }
+
+    /// Whether the Node works in spite of it, so that saying it once is enough.
+    pub fn is_advice(&self) -> bool {
+        matches!(
+            self,
+            Self::NodeIpOutsideFamilies(_) | Self::InvalidTags(_) | Self::UnprovenIdentity
+        )
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Initializing => write!(out, "The operator is lifting the taint."),
+            Self::Completing => write!(
+                out,
+                "The operator is completing the Node from EC2's answer."
+            ),
+            Self::NotVerifying => write!(out, "The operator runs with --initialize-only."),
+            Self::WaitingForEc2 => write!(
+                out,
+                "EC2 has not answered about this instance yet. If this lasts, see the operator's \
+                 log: it is throttled, cannot reach EC2 or lacks ec2:DescribeInstances."
+            ),
+            Self::UnknownToEc2(key) => write!(
+                out,
+                "EC2 does not list {}. A new instance can take minutes to appear; otherwise check \
+                 the Node's providerID and the operator's AWS account.",
+                key.as_str()
+            ),
+            Self::Terminated(id) => write!(
+                out,
+                "Instance {id} is terminated or shutting down. If another instance has taken over \
+                 this Node's name, delete the Node and restart that kubelet."
+            ),
+            Self::InvalidProviderId => write!(
+                out,
+                "The providerID names no EC2 instance. Set the kubelet's --provider-id to \
+                 aws:///<zone>/<instance-id>, delete the Node and restart the kubelet."
+            ),
+            Self::NoInstanceOfThatName => write!(
+                out,
+                "The Node has no providerID, and no instance of this cluster has its name as id or \
+                 private DNS name. Set the kubelet's --provider-id or tag the instance \
+                 kubernetes.io/cluster/<id>; if the machine is gone, delete the Node."
+            ),
+            Self::SeveralInstancesOfThatName => write!(
+                out,
+                "Several instances of this cluster have the Node's name. Set the kubelet's \
+                 --provider-id, delete the Node and restart the kubelet."
+            ),
+            Self::ClusterIdUnknown => write!(
+                out,
+                "A Node without a providerID is found by the cluster's tag, and the operator does \
+                 not know it. Start the operator with --cluster-id."
+            ),
+            Self::NoInternalIp => write!(
+                out,
+                "The instance has no address in the configured families. Correct NodeIPFamilies \
+                 in the cloud config, or set the kubelet's --node-ip."
+            ),
+            Self::InvalidNodeIp(text) => write!(
+                out,
+                "The node IP {text:?} is not one address, or one of each family. Correct the \
+                 kubelet's --node-ip."
+            ),
+            Self::NodeIpNotOwned(ip, id) => write!(
+                out,
+                "Instance {id} does not own the node IP {ip}. Correct the kubelet's --node-ip; if \
+                 the providerID is wrong, delete the Node and restart the kubelet."
+            ),
+            Self::NodeIpOutsideFamilies(ip) => write!(
+                out,
+                "The node IP {ip} is outside NodeIPFamilies, or is not its interface's first. \
+                 Muster accepts it and upstream's controller would not: correct the cloud config \
+                 or --node-ip before a rollback."
+            ),
+            Self::InvalidTags(keys) => write!(
+                out,
+                "These instance tags are skipped, being no valid label or one that the kubelet or \
+                 EC2 decides: {keys}. Correct them where the instance gets its tags."
+            ),
+            Self::UnprovenIdentity => write!(
+                out,
+                "Labels from tags and lifecycle hooks are withheld. Name the Node after its \
+                 instance's id or private DNS name, and tag the instance kubernetes.io/cluster/<id>."
+            ),
+            Self::LabelsCorrected(list) => write!(
+                out,
+                "Labels were corrected from EC2: {list}. Check the kubelet's --node-labels."
+            ),
+            Self::WriteRefused(error) => write!(
+                out,
+                "The API server refuses the operator's write. Check its RBAC and any admission \
+                 policy on Nodes: {error}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Which NodeGroup objects to create and remove, so that each of the cluster's groups has one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use muster_crds::node_group::{NodeGroup, NodeGroupSpec};
+
+use crate::model::ScalingGroup;
+
+const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "muster-operator");
+/// Leaves room for the hash within an object name's 253 characters.
+const MAX_STEM: usize = 240;
+
+#[derive(Debug, Default)]
+pub struct Discovery {
+    pub create: Vec<NodeGroup>,
+    pub remove: Vec<Arc<NodeGroup>>,
+}
+
+/// Made by us, and with a spec that nobody has touched. Once edited, an object is the user's.
+pub fn is_ours(object: &NodeGroup) -> bool {
+    object
+        .labels()
+        .get(MANAGED_BY.0)
+        .is_some_and(|value| value == MANAGED_BY.1)
+        && object.metadata.generation == Some(1)
+        && object.spec.lifecycle_hook.is_none()
+        && names(&object.spec.auto_scaling_group_name).contains(&object.name_any())
+}
+
+pub fn plan<'a>(
+    objects: &[Arc<NodeGroup>],
+    listed: impl Iterator<Item = &'a ScalingGroup>,
+    cluster_id: &str,
+) -> Discovery {
+    let of_cluster = listed
+        .filter(|group| !group.is_bastion && group.clusters.iter().any(|id| id == cluster_id));
+    let mut uncovered: HashSet<&str> = of_cluster.map(|group| group.name.as_str()).collect();
+    let (ours, users): (Vec<&Arc<NodeGroup>>, Vec<&Arc<NodeGroup>>) =
+        objects.iter().partition(|object| is_ours(object));
+    for object in users {
+        uncovered.remove(object.spec.auto_scaling_group_name.as_str());
+    }
+    let mut changes = Discovery::default();
+    for object in ours {
+        if !uncovered.remove(object.spec.auto_scaling_group_name.as_str()) {
+            changes.remove.push(object.clone());
+        }
+    }
+    let taken: HashSet<String> = objects.iter().map(|object| object.name_any()).collect();
+    for group in uncovered {
+        if let Some(name) = names(group).into_iter().find(|name| !taken.contains(name)) {
+            let spec = NodeGroupSpec {
+                auto_scaling_group_name: group.to_owned(),
+                lifecycle_hook: None,
+            };
+            let mut object = NodeGroup::new(&name, spec);
+            object
+                .labels_mut()
+                .insert(MANAGED_BY.0.to_owned(), MANAGED_BY.1.to_owned());
+            changes.create.push(object);
+        }
+    }
+    changes
+}
+
+/// The names that a group's object may get, best first. Stored objects are recognised by them, so
+/// the rule and its hash must never change.
+fn names(group: &str) -> Vec<String> {
+    let lower = group.to_ascii_lowercase();
+    let words: Vec<&str> = lower
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let stem: String = words.join("-").chars().take(MAX_STEM).collect();
+    let fnv1a = group.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    let hashed = format!("{stem}-{fnv1a:08x}")
+        .trim_start_matches('-')
+        .to_owned();
+    let plain = muster_crds::labels::is_dns_subdomain(group).then(|| group.to_owned());
+    plain.into_iter().chain([hashed]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn group(name: &str, cluster: &str) -> ScalingGroup {
+        let (name, clusters) = (name.to_owned(), vec![cluster.to_owned()]);
+        ScalingGroup {
+            name,
+            clusters,
+            desired: 1,
+            warm: 0,
+            is_bastion: false,
+            members: Vec::new(),
+        }
+    }
+
+    fn discovered(name: &str) -> NodeGroup {
+        let mut object = plan(&[], [group(name, "c")].iter(), "c").create.remove(0);
+        object.metadata.generation = Some(1);
+        object
+    }
+
+    fn users(name: &str, group: &str) -> NodeGroup {
+        NodeGroup::new(
+            name,
+            NodeGroupSpec {
+                auto_scaling_group_name: group.to_owned(),
+                lifecycle_hook: None,
+            },
+        )
+    }
+
+    fn changes(objects: Vec<NodeGroup>, listed: &[ScalingGroup]) -> (Vec<String>, Vec<String>) {
+        let objects: Vec<_> = objects.into_iter().map(Arc::new).collect();
+        let Discovery { create, remove } = plan(&objects, listed.iter(), "c");
+        (
+            create.iter().map(|o| o.name_any()).collect(),
+            remove.iter().map(|o| o.name_any()).collect(),
+        )
+    }
+
+    #[test]
+    fn any_group_name_gives_a_valid_and_lasting_object_name() {
+        assert_eq!(names("nodes.example.com")[0], "nodes.example.com");
+        assert_eq!(names("A"), ["a-c40bf6cc"]);
+        assert_ne!(names("My Group"), names("my_group"));
+        for group in ["My Group (blue)", "日本", "-", &"x-".repeat(127)] {
+            assert!(
+                names(group)
+                    .iter()
+                    .all(|name| muster_crds::labels::is_dns_subdomain(name)),
+                "{group}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_clusters_own_node_groups_are_discovered() {
+        let bastions = ScalingGroup {
+            is_bastion: true,
+            ..group("bastions", "c")
+        };
+        let listed = [group("a", "c"), group("b", "other"), bastions];
+        assert_eq!(changes(vec![], &listed), (vec!["a".to_owned()], vec![]));
+        assert_eq!(changes(vec![discovered("a")], &listed), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_users_object_replaces_ours_and_keeps_its_name() {
+        let listed = [group("a", "c")];
+        assert_eq!(
+            changes(vec![discovered("a"), users("mine", "a")], &listed),
+            (vec![], vec!["a".to_owned()])
+        );
+        assert_eq!(
+            changes(vec![users("a", "b")], &listed),
+            (vec!["a-e40c292c".to_owned()], vec![])
+        );
+    }
+
+    #[test]
+    fn when_a_group_goes_only_an_untouched_object_of_ours_goes_with_it() {
+        let mut edited = discovered("edited");
+        edited.metadata.generation = Some(2);
+        let mut restored = discovered("restored");
+        restored.spec.lifecycle_hook = Some("hook".to_owned());
+        let mut copied = discovered("copied");
+        copied.metadata.name = Some("copy".to_owned());
+        let objects = vec![discovered("a"), users("b", "b"), edited, restored, copied];
+        assert_eq!(changes(objects, &[]), (vec![], vec!["a".to_owned()]));
+    }
+}

@@ -1,0 +1,157 @@
+//! Which launch hooks to complete. At least once: nothing is stored, so a new leader completes
+//! again whatever the listing still shows as waiting.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use muster_crds::InstanceId;
+use tokio::time::Instant;
+
+use crate::model::{Node, NodeName, Readiness};
+use crate::plan::Standing;
+
+/// An instance can stay held by another hook for an hour; it is not asked about at each listing.
+const COMPLETE_AGAIN_AFTER: Duration = Duration::from_secs(120);
+/// A failure that is not the quota's may be this instance's own, and must not block the others.
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(10);
+const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Action {
+    pub group: String,
+    pub hook: String,
+    pub instance: InstanceId,
+}
+
+#[derive(Default)]
+pub struct Hooks {
+    /// Oldest first.
+    due: VecDeque<(Action, NodeName)>,
+    attempts: HashMap<Action, Attempt>,
+    /// By group, since an IAM policy can allow some and not others.
+    denied_at: HashMap<String, Instant>,
+}
+
+#[derive(Clone, Copy)]
+enum Attempt {
+    InFlight,
+    Completed(Instant),
+    Failed(Instant),
+}
+
+impl Hooks {
+    /// `held` is every instance that the latest listing shows waiting with a usable Node.
+    pub fn replace(&mut self, held: Vec<(Action, NodeName)>, now: Instant) {
+        let mut earlier = std::mem::take(&mut self.attempts);
+        self.due.clear();
+        self.denied_at
+            .retain(|group, _| held.iter().any(|(action, _)| action.group == *group));
+        for (action, node) in held {
+            match earlier
+                .remove(&action)
+                .filter(|attempt| attempt.still_counts(now))
+            {
+                Some(attempt) => drop(self.attempts.insert(action, attempt)),
+                None => self.due.push_back((action, node)),
+            }
+        }
+    }
+
+    pub fn completed_at(&self, action: &Action) -> Option<Instant> {
+        match self.attempts.get(action)? {
+            Attempt::Completed(at) => Some(*at),
+            Attempt::InFlight | Attempt::Failed(_) => None,
+        }
+    }
+
+    pub fn has_work(&self, now: Instant) -> bool {
+        self.due
+            .iter()
+            .any(|(action, _)| !self.is_paused(action, now))
+    }
+
+    fn is_paused(&self, action: &Action, now: Instant) -> bool {
+        let denied_at = self.denied_at.get(&action.group);
+        denied_at.is_some_and(|at| now < *at + PAUSE_WHEN_DENIED)
+    }
+
+    pub fn take(
+        &mut self,
+        is_usable: impl Fn(&NodeName) -> bool,
+        now: Instant,
+    ) -> Option<(Action, NodeName)> {
+        loop {
+            let (action, node) = self.due.pop_front()?;
+            if !self.is_paused(&action, now)
+                && !self.attempts.contains_key(&action)
+                && is_usable(&node)
+            {
+                self.attempts.insert(action.clone(), Attempt::InFlight);
+                return Some((action, node));
+            }
+        }
+    }
+
+    pub fn note_completed(&mut self, action: Action, now: Instant) {
+        self.denied_at.remove(&action.group);
+        self.attempts.insert(action, Attempt::Completed(now));
+    }
+
+    /// A throttled call keeps its place.
+    pub fn note_throttled(&mut self, action: Action, node: NodeName) {
+        self.attempts.remove(&action);
+        self.due.push_front((action, node));
+    }
+
+    pub fn note_failed(&mut self, action: Action, now: Instant) {
+        self.attempts.insert(action, Attempt::Failed(now));
+    }
+
+    /// Returns whether that is news.
+    pub fn note_denied(&mut self, group: &str, now: Instant) -> bool {
+        self.denied_at.insert(group.to_owned(), now).is_none()
+    }
+}
+
+/// Only a Node that works, and is proven to be its instance, earns that instance its hook.
+pub fn earns_hook(node: &Node, standing: &Standing) -> bool {
+    *standing == Standing::Verified { proven: true } && node.readiness == Readiness::Ready
+}
+
+impl Attempt {
+    fn still_counts(self, now: Instant) -> bool {
+        match self {
+            Self::InFlight => true,
+            Self::Completed(at) => now < at + COMPLETE_AGAIN_AFTER,
+            Self::Failed(at) => now < at + RETRY_AFTER_FAILURE,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn held(group: &str, instance: &str) -> (Action, NodeName) {
+        let action = Action {
+            group: group.into(),
+            hook: "ready".into(),
+            instance: InstanceId::parse(instance).unwrap(),
+        };
+        (action, instance.into())
+    }
+
+    #[test]
+    fn a_denied_group_rests_and_holds_up_no_other() {
+        let (mut hooks, now) = (Hooks::default(), Instant::now());
+        assert!(hooks.note_denied("denied", now));
+        let all = vec![held("denied", "i-1"), held("allowed", "i-2")];
+        hooks.replace(all.clone(), now);
+        assert!(hooks.has_work(now));
+        assert_eq!(hooks.take(|_| true, now), Some(held("allowed", "i-2")));
+        hooks.replace(all, now);
+        assert!(!hooks.has_work(now));
+        let now = now + PAUSE_WHEN_DENIED;
+        assert_eq!(hooks.take(|_| true, now), Some(held("denied", "i-1")));
+    }
+}

@@ -1,0 +1,81 @@
+//! Every decision about NodeGroups: which exist, their status, and whose hook is completed.
+
+pub mod discovery;
+pub mod hooks;
+pub mod listing;
+mod status;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use muster_crds::node_group::{NodeGroup, NodeGroupStatus};
+use muster_crds::{InstanceId, ProviderId};
+
+use super::Standing;
+use crate::model::{Instance, NodeName};
+pub use status::{NodeView, World};
+
+#[derive(Default)]
+pub struct GroupPlan {
+    pub changed: Vec<(Arc<NodeGroup>, NodeGroupStatus)>,
+    /// Usable Nodes whose instance a hook holds, oldest first.
+    pub held: Vec<(hooks::Action, NodeName)>,
+    /// Listed stragglers without a Node, whose launch time only EC2 knows.
+    pub unregistered: HashSet<InstanceId>,
+    pub converging: bool,
+}
+
+pub fn plan(objects: &[Arc<NodeGroup>], world: &World<'_>) -> GroupPlan {
+    let (mut plan, mut held) = (GroupPlan::default(), Vec::new());
+    for object in objects {
+        let Some(assessment) = status::assess(object, world) else {
+            plan.converging = true;
+            continue;
+        };
+        let status = assessment.status;
+        plan.converging |= status.conditions.iter().any(|one| one.status != "True");
+        let without_node = status.stragglers.iter().filter(|one| one.node.is_none());
+        plan.unregistered
+            .extend(without_node.filter_map(|one| InstanceId::parse(&one.instance_id)));
+        held.extend(assessment.held);
+        if object.status.as_ref() != Some(&status) {
+            plan.changed.push((object.clone(), status));
+        }
+    }
+    held.sort_by_key(|(launched_at, ..)| *launched_at);
+    plan.held = (held.into_iter().map(|(_, action, node)| (action, node))).collect();
+    plan
+}
+
+/// Each instance's Node and launch time.
+#[derive(Default)]
+pub struct Claims {
+    pub nodes: HashMap<InstanceId, NodeView>,
+    pub launch_times: HashMap<InstanceId, Timestamp>,
+}
+
+impl Claims {
+    /// Any kubelet can claim an instance. The one that is named after it is the real one.
+    pub fn add(&mut self, view: NodeView, instance: Option<&Instance>) {
+        instance
+            .into_iter()
+            .for_each(|one| self.add_launch_time(one));
+        let claimed = || Some(ProviderId::parse(&view.node.provider_id)?.instance);
+        let Some(id) = instance.map(|one| one.id.clone()).or_else(claimed) else {
+            return;
+        };
+        let rank = |NodeView { node, standing }: &NodeView| {
+            let is_proven = *standing == Standing::Verified { proven: true };
+            (is_proven, *node.name == *id.as_str(), node.name.clone())
+        };
+        if (self.nodes.get(&id)).is_none_or(|known| rank(known) < rank(&view)) {
+            self.nodes.insert(id, view);
+        }
+    }
+
+    pub fn add_launch_time(&mut self, instance: &Instance) {
+        self.launch_times
+            .extend(instance.launched_at.map(|time| (instance.id.clone(), time)));
+    }
+}

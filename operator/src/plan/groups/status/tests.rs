@@ -1,0 +1,204 @@
+use muster_crds::node_group::NodeGroupSpec;
+
+use super::*;
+use crate::model::Taint;
+
+const PROVEN: Standing = Standing::Verified { proven: true };
+
+struct Case {
+    object: NodeGroup,
+    snapshot: Snapshot,
+    nodes: HashMap<InstanceId, NodeView>,
+    launch_times: HashMap<InstanceId, Timestamp>,
+    ec2: ApiHealth,
+    stale: bool,
+}
+
+impl Case {
+    fn new(desired: u32, hook: Option<&str>) -> Self {
+        let spec = NodeGroupSpec {
+            auto_scaling_group_name: "g".into(),
+            lifecycle_hook: hook.map(Into::into),
+        };
+        let group = ScalingGroup {
+            name: "g".into(),
+            desired,
+            warm: 0,
+            clusters: vec![],
+            is_bastion: false,
+            members: vec![],
+        };
+        Self {
+            object: NodeGroup::new("g", spec),
+            snapshot: Snapshot {
+                groups: [("g".into(), group)].into(),
+                covers_account: false,
+                requested_at: Instant::now(),
+                wall_clock: Timestamp::UNIX_EPOCH,
+                first_listed: HashMap::new(),
+            },
+            nodes: HashMap::new(),
+            launch_times: HashMap::new(),
+            ec2: ApiHealth::Healthy,
+            stale: false,
+        }
+    }
+
+    fn members(&mut self) -> &mut Vec<Member> {
+        &mut self.snapshot.groups.get_mut("g").unwrap().members
+    }
+
+    /// Member N is launched N seconds before second 10,000, when every Node is initialised.
+    fn add(&mut self, node: Option<(Standing, Readiness)>) {
+        let number = self.members().len() as i64 + 1;
+        let id = InstanceId::parse(&format!("i-{number}")).unwrap();
+        self.members().push(Member {
+            id: id.clone(),
+            phase: MemberPhase::HeldByHook,
+            weight: 1,
+        });
+        self.launch_times
+            .insert(id.clone(), Timestamp::from_second(10_000 - number).unwrap());
+        if let Some((standing, readiness)) = node {
+            let initialized_at = Timestamp::from_second(10_000).unwrap().to_string();
+            let node = Node {
+                name: id.as_str().into(),
+                taints: matches!(standing, Standing::Waiting(_))
+                    .then_some(Taint::Uninitialized)
+                    .into_iter()
+                    .collect(),
+                annotations: Some([(ANNOTATION_INITIALIZED_AT.into(), initialized_at)].into()),
+                readiness,
+                ..Node::default()
+            };
+            self.nodes.insert(
+                id,
+                NodeView {
+                    node: node.into(),
+                    standing,
+                },
+            );
+        }
+    }
+
+    fn assess(&self) -> Option<Assessment> {
+        let world = World {
+            snapshot: Some(&self.snapshot),
+            stale: self.stale,
+            nodes: &self.nodes,
+            launch_times: &self.launch_times,
+            hooks: &Hooks::default(),
+            ec2: self.ec2,
+            auto_scaling: ApiHealth::Healthy,
+            wall_clock: Timestamp::from_second(self.object.status.iter().count() as i64).unwrap(),
+        };
+        assess(&self.object, &world)
+    }
+
+    fn verdict(&self) -> String {
+        let condition = self.assess().unwrap().status.conditions.remove(0);
+        format!("{} {}", condition.status, condition.reason)
+    }
+}
+
+#[test]
+fn a_group_converges_with_its_capacity_and_time_alone_changes_nothing() {
+    let mut case = Case::new(100, None);
+    (0..99).for_each(|_| case.add(Some((PROVEN, Readiness::Ready))));
+    assert_eq!(case.verdict(), "False BelowDesired");
+    case.members()[0].weight = 2;
+    assert_eq!(case.verdict(), "True Converged");
+    case.add(Some((PROVEN, Readiness::Ready)));
+    let status = case.assess().unwrap().status;
+    assert_eq!(
+        status.launch_to_schedulable,
+        Some(Percentiles {
+            p50_seconds: 50.0,
+            p99_seconds: 99.0
+        })
+    );
+    case.object.status = Some(status.clone());
+    assert_eq!(case.assess().unwrap().status, status);
+}
+
+#[test]
+fn thousands_of_one_kind_of_straggler_do_not_hide_the_odd_one() {
+    let mut case = Case::new(5000, None);
+    case.add(Some((
+        Standing::Waiting(Diagnosis::InvalidNodeIp("x".into())),
+        Readiness::Ready,
+    )));
+    (1..5000).for_each(|_| case.add(None));
+    let status = case.assess().unwrap().status;
+    assert_eq!(
+        status.straggler_counts,
+        [("NotRegistered".into(), 4999), ("WrongNodeIP".into(), 1)].into()
+    );
+    assert_eq!(status.stragglers.len(), MAX_STRAGGLERS);
+    assert_eq!(status.stragglers[0].instance_id, "i-5000");
+    assert_eq!(
+        (status.stragglers[19].reason, status.stragglers[19].stage),
+        (Reason::WrongNodeIP, Stage::Registered)
+    );
+}
+
+#[test]
+fn a_working_node_is_held_against_the_group_only_while_ec2_is_answering() {
+    let mut case = Case::new(1, None);
+    case.add(Some((
+        Standing::Unverified(Diagnosis::WaitingForEc2),
+        Readiness::Ready,
+    )));
+    assert_eq!(case.verdict(), "False Stragglers");
+    case.ec2 = ApiHealth::Throttled;
+    assert_eq!(case.verdict(), "True Converged");
+}
+
+#[test]
+fn a_hook_is_due_only_for_a_held_instance_whose_node_is_proven_and_ready() {
+    let mut case = Case::new(7, Some("ready"));
+    case.ec2 = ApiHealth::Throttled;
+    (0..3).for_each(|_| case.add(Some((PROVEN, Readiness::Ready))));
+    case.members()[1].phase = MemberPhase::Pending;
+    case.members()[2].phase = MemberPhase::InService;
+    case.add(Some((PROVEN, Readiness::NotReady)));
+    case.add(Some((
+        Standing::Verified { proven: false },
+        Readiness::Ready,
+    )));
+    case.add(Some((
+        Standing::Unverified(Diagnosis::WaitingForEc2),
+        Readiness::Ready,
+    )));
+    case.add(Some((
+        Standing::Mismatch(Diagnosis::InvalidNodeIp("x".into())),
+        Readiness::Ready,
+    )));
+    let Assessment { held, status } = case.assess().unwrap();
+    assert_eq!(
+        held.iter()
+            .map(|(_, action, _)| action.instance.as_str())
+            .collect::<Vec<_>>(),
+        ["i-1"]
+    );
+    assert_eq!(status.pending_hooks, 6);
+
+    case.object.spec.lifecycle_hook = Some(KOPS_WARM_POOL_HOOK.into());
+    assert!(case.assess().unwrap().held.is_empty());
+    assert_eq!(case.verdict(), "False InvalidHook");
+}
+
+#[test]
+fn a_group_is_called_missing_only_by_a_fresh_listing_that_would_have_shown_it() {
+    let mut case = Case::new(0, None);
+    case.snapshot.groups.clear();
+    assert!(case.assess().is_none());
+    case.snapshot.covers_account = true;
+    assert_eq!(case.verdict(), "False GroupNotFound");
+    case.stale = true;
+    assert_eq!(case.verdict(), "Unknown Stale");
+    assert_eq!(
+        case.assess().unwrap().status.stale_since,
+        Some(Time(Timestamp::UNIX_EPOCH))
+    );
+}

@@ -1,0 +1,156 @@
+//! What this process remembers about one Node. All of it can be lost without harm: after a restart
+//! every time is "just now", which only makes decisions more careful.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
+use tokio::time::Instant;
+
+use super::Diagnosis;
+use crate::model::{Instance, InstanceState, Lane, Node, Readiness, Revision};
+use crate::retry::Backoff;
+
+/// Events expire after an hour; a lasting problem should always have one.
+const WARNING_REPEAT: Duration = Duration::from_secs(30 * 60);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct History {
+    pub first_seen: Instant,
+    pub label_changed: Instant,
+    pub label_removed: Instant,
+    /// The addresses or the provided node IP.
+    pub addresses_changed: Instant,
+    pub readiness_changed: Instant,
+    /// When we saw `posted_at` change.
+    pub heartbeat: Instant,
+    /// The kubelet's last status post, by its own clock.
+    pub posted_at: Option<Timestamp>,
+    /// Another machine's kubelet has been at work: it posted after EC2 had called the instance
+    /// terminated, or it brought another node IP.
+    pub outlived_instance: bool,
+    pub failing: Option<Box<Failing>>,
+    /// The Event reasons that were raised, and when.
+    warned: Vec<(&'static str, Instant)>,
+}
+
+/// The Node's writes are failing.
+#[derive(Debug)]
+pub struct Failing {
+    pub retry_at: Instant,
+    /// `None` if the API server is at fault, and not the write.
+    pub refusal: Option<Diagnosis>,
+    backoff: Backoff,
+}
+
+impl History {
+    pub fn new(posted_at: Option<Timestamp>, now: Instant) -> Self {
+        Self {
+            first_seen: now,
+            label_changed: now,
+            label_removed: now,
+            addresses_changed: now,
+            readiness_changed: now,
+            heartbeat: now,
+            posted_at,
+            outlived_instance: false,
+            failing: None,
+            warned: Vec::new(),
+        }
+    }
+
+    /// Takes note of a later version of `old`. Returns whether it is worth a new plan.
+    pub fn observe(
+        &mut self,
+        old: &Node,
+        Revision {
+            node, heartbeat, ..
+        }: &Revision,
+        instance: Option<&Instance>,
+        now: Instant,
+    ) -> bool {
+        let had_outlived = self.outlived_instance;
+        if self.posted_at != *heartbeat {
+            (self.posted_at, self.heartbeat) = (*heartbeat, now);
+            self.outlived_instance |= node.readiness != Readiness::Unknown
+                && instance.is_some_and(|instance| instance.state == InstanceState::Terminated);
+        }
+        if old == node {
+            return self.outlived_instance != had_outlived;
+        }
+        let [old_ip, new_ip] = [old, node].map(|one| one.annotation(ANNOTATION_PROVIDED_NODE_IP));
+        self.outlived_instance |= old_ip.is_some() && old_ip != new_ip;
+        let lost_a_label = old.labels.keys().any(|key| !node.labels.contains_key(key));
+        let has_moved = old.addresses != node.addresses || old_ip != new_ip;
+        for (changed, time) in [
+            (old.labels != node.labels, &mut self.label_changed),
+            (lost_a_label, &mut self.label_removed),
+            (has_moved, &mut self.addresses_changed),
+            (old.readiness != node.readiness, &mut self.readiness_changed),
+        ] {
+            if changed {
+                *time = now;
+            }
+        }
+        true
+    }
+
+    /// Retries of refused writes must not keep all other work waiting.
+    pub fn lane(&self, node: &Node) -> Lane {
+        let is_refused = (self.failing.as_ref()).is_some_and(|failing| failing.refusal.is_some());
+        if node.is_uninitialized() && !is_refused {
+            Lane::Initialization
+        } else {
+            Lane::Maintenance
+        }
+    }
+
+    /// Takes note of a failed write, and returns when to try again.
+    pub fn back_off(
+        &mut self,
+        refusal: Option<String>,
+        at_least: Duration,
+        now: Instant,
+    ) -> Instant {
+        let mut backoff = match (self.failing.take(), &refusal) {
+            (Some(last), _) if last.refusal.is_some() == refusal.is_some() => last.backoff,
+            (_, Some(_)) => Backoff::new(FIRST_RETRY, LONGEST_RETRY_WHEN_REFUSED),
+            (_, None) => Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+        };
+        let retry_at = now + backoff.next_delay().max(at_least);
+        let refusal = refusal.map(Diagnosis::WriteRefused);
+        self.failing = Some(Box::new(Failing {
+            retry_at,
+            refusal,
+            backoff,
+        }));
+        retry_at
+    }
+
+    /// Whether `warning` is worth an Event now, and when it is again.
+    pub(super) fn warning_schedule(
+        &self,
+        warning: &Diagnosis,
+        now: Instant,
+    ) -> (bool, Option<Instant>) {
+        match self.warned_at(warning).map(|at| at + WARNING_REPEAT) {
+            earlier if warning.is_advice() => (earlier.is_none(), None),
+            Some(again) if again > now => (false, Some(again)),
+            _ => (true, Some(now + WARNING_REPEAT)),
+        }
+    }
+
+    pub fn warned_at(&self, warning: &Diagnosis) -> Option<Instant> {
+        let mut warned = self.warned.iter();
+        warned.find_map(|(reason, at)| (*reason == warning.reason()).then_some(*at))
+    }
+
+    pub fn note_warning(&mut self, warning: &Diagnosis, now: Instant) {
+        self.warned
+            .retain(|(reason, _)| *reason != warning.reason());
+        self.warned.push((warning.reason(), now));
+    }
+}

@@ -1,0 +1,178 @@
+use InstanceState::Terminated;
+use Readiness::{NotReady, Ready, Unknown};
+
+use super::*;
+
+const SILENCE: Duration = Duration::from_secs(600);
+
+fn absent() -> Case {
+    let mut case = Case::at_rest(Unknown);
+    case.now += GRACE;
+    case.hears_nothing(3);
+    case
+}
+
+/// Told to terminate at the epoch.
+fn terminated(readiness: Readiness) -> Case {
+    let mut case = Case::at_rest(readiness);
+    case.hears(Instance {
+        state: Terminated,
+        ended_at: Some(Timestamp::UNIX_EPOCH),
+        interfaces: Vec::new(),
+        ..instance("i-1")
+    });
+    case
+}
+
+#[test]
+fn a_tenth_or_ten_go_for_absence_in_one_grace_period_unless_raised() {
+    for (fleet_size, raised_to, allowed) in [(30, 0, 10), (500, 0, 50), (500, 1, 50), (500, 80, 80)]
+    {
+        let mut case = absent();
+        (case.fleet_size, case.policy.max_deletions) = (fleet_size, raised_to);
+        let delete = |case: &mut Case, uid: u32| {
+            case.node.uid = uid.to_string();
+            let write = case.plan().write;
+            (case.deletions).note(&case.node, write.as_ref(), &case.policy, case.now);
+            write.is_some()
+        };
+        assert_eq!(
+            (0..100).filter(|uid| delete(&mut case, *uid)).count(),
+            allowed
+        );
+        assert!(case.plan().deletion_held_back);
+        assert_eq!(case.plan().replan_at, Some(case.now + GRACE));
+        assert!(delete(&mut case, 0), "trying one again costs nothing");
+        case.now += GRACE - SECOND;
+        assert!(!delete(&mut case, 99));
+        case.now += SECOND;
+        assert_eq!(
+            (100..200).filter(|uid| delete(&mut case, *uid)).count(),
+            allowed
+        );
+
+        case.hears_state(Terminated);
+        assert!(
+            delete(&mut case, 999),
+            "a terminated instance is not capped"
+        );
+    }
+}
+
+#[test]
+fn a_provider_id_of_another_region_is_foreign_in_any_form() {
+    for provider_id in [
+        "aws:///eu-west-3b/i-1",
+        "aws://eu-west-3b/i-1",
+        "aws://EU-WEST-3B/i-1/",
+        "aws://eu-west-3/account/i-1",
+        "aws:///eu-west-3/123456789012/i-1",
+        "eu-west-3b/i-1",
+    ] {
+        let mut case = absent();
+        case.node.provider_id = provider_id.into();
+        let plan = case.plan();
+        assert_eq!(
+            (plan.standing, plan.write),
+            (Standing::Foreign, None),
+            "{provider_id}"
+        );
+    }
+    for provider_id in [
+        "aws://us-east-1a/i-1",
+        "aws:///i-1",
+        "aws:///us-east-1a/i-old-1",
+    ] {
+        let mut case = absent();
+        case.node.provider_id = provider_id.into();
+        assert_eq!(case.settle(), ["delete"], "{provider_id}");
+    }
+}
+
+#[test]
+fn any_hint_of_another_region_stops_a_deletion_for_absence() {
+    let hints: [Edit; 7] = [
+        |case| case.set_label(LABEL_REGION, "eu-west-3"),
+        |case| case.set_label(LABEL_ZONE, "eu-west-3b"),
+        |case| case.set_label(LABEL_BETA_REGION, "eu-west-3"),
+        |case| case.set_label(LABEL_BETA_ZONE, "us-east-2a"),
+        |case| case.node.name = "ip-10-0-0-5.eu-west-3.compute.internal".into(),
+        |case| (case.node.addresses).extend(address_list("ID i-1.eu-west-3.compute.internal")),
+        |case| (case.node.addresses).extend(address_list("ED a.eu-west-3.compute.amazonaws.com")),
+    ];
+    for (index, hint) in hints.into_iter().enumerate() {
+        let mut case = absent();
+        hint(&mut case);
+        assert!(
+            case.settle().is_empty() && case.plan().deletion_held_back,
+            "{index}"
+        );
+    }
+    let mut case = absent();
+    case.node.name = "my-node-1.my-rack-2.example".into();
+    assert_eq!(case.settle(), ["delete"]);
+
+    let named = Node {
+        name: PRIVATE_NAME.into(),
+        ..Node::default()
+    };
+    assert!(target::hints_at_another_region(&named, "eu-west-3"));
+}
+
+#[test]
+fn what_shows_a_takeover_is_on_the_node_for_a_leader_that_saw_nothing() {
+    let signs: [Edit; 3] = [
+        |case| {
+            let annotations = case.node.annotations.get_or_insert_default();
+            annotations.insert(ANNOTATION_MISMATCH.into(), "WrongNodeIP: …".into());
+        },
+        |case| case.history.posted_at = Timestamp::from_second(61).ok(),
+        |case| case.set_node_ip("10.0.0.6"),
+    ];
+    for (index, sign) in signs.into_iter().enumerate() {
+        let mut case = terminated(Unknown);
+        sign(&mut case);
+        case.now += SILENCE - SECOND;
+        assert!(!case.settle().contains(&"delete"), "{index}");
+        assert_eq!(case.plan().replan_at, Some(case.now + SECOND), "{index}");
+        // EC2 forgets a terminated instance, which must not end the protection.
+        let answer = case.answer.clone();
+        case.hears_nothing(3);
+        assert!(case.settle().is_empty(), "{index}");
+        (case.answer, case.now) = (answer, case.now + SECOND);
+        assert_eq!(case.settle(), ["delete"], "{index}");
+    }
+}
+
+#[test]
+fn the_last_words_of_a_graceful_shutdown_delay_nothing() {
+    let mut case = terminated(NotReady);
+    case.history.posted_at = Timestamp::from_second(60).ok();
+    assert!(case.settle().is_empty());
+    case.node.readiness = Unknown;
+    assert_eq!(case.settle(), ["delete"]);
+}
+
+#[test]
+fn a_ready_node_of_a_terminated_instance_is_marked_whatever_else_is_off() {
+    let edits: [Edit; 3] = [
+        |_| {},
+        |case| case.policy.controllers.node = false,
+        |case| {
+            case.policy.require_cloud_verification = true;
+            case.node.taints.push(Taint::Uninitialized);
+        },
+    ];
+    for edit in edits {
+        let mut case = terminated(Ready);
+        edit(&mut case);
+        case.now += SILENCE * 2;
+        assert_eq!(case.settle(), ["update"]);
+        let note = case.node.annotation(ANNOTATION_MISMATCH).unwrap();
+        assert!(note.starts_with("InstanceTerminated: "));
+        // It may have been Ready on its Lease alone, so silence counts from the end of that.
+        (case.node.readiness, case.history.readiness_changed) = (Unknown, case.now);
+        case.hears_state(Terminated);
+        assert!(case.settle().is_empty());
+    }
+}

@@ -1,0 +1,155 @@
+//! What a Node's history changes about its plan.
+
+use Readiness::{NotReady, Ready, Unknown};
+
+use super::*;
+
+const HALF_AN_HOUR: Duration = Duration::from_secs(1800);
+
+impl Case {
+    /// The watch brings a new version. Returns whether it is worth a plan.
+    pub fn sees(&mut self, heartbeat: Option<Timestamp>, edit: impl FnOnce(&mut Node)) -> bool {
+        let mut revision = Revision {
+            node: self.node.clone(),
+            heartbeat,
+            ..Revision::default()
+        };
+        edit(&mut revision.node);
+        let instance = self
+            .answer
+            .as_ref()
+            .and_then(|answer| answer.instances.first());
+        let changed =
+            (self.history).observe(&self.node, &revision, instance.map(|one| &**one), self.now);
+        self.node = revision.node;
+        changed
+    }
+}
+
+#[test]
+fn only_a_kubelets_post_after_the_instances_end_shows_a_takeover() {
+    let mut case = Case::at_rest(NotReady);
+    let post = |case: &mut Case, second, readiness| {
+        case.sees(Timestamp::from_second(second).ok(), |node| {
+            node.readiness = readiness
+        })
+    };
+    assert!(!post(&mut case, 1, NotReady));
+    case.hears_state(InstanceState::Terminated);
+    post(&mut case, 2, Unknown);
+    post(&mut case, 2, NotReady);
+    assert!(!case.history.outlived_instance);
+    assert!(post(&mut case, 3, NotReady), "so that the Node is marked");
+    assert!(!post(&mut case, 4, NotReady));
+    post(&mut case, 4, Unknown);
+    assert!(case.history.outlived_instance);
+}
+
+#[test]
+fn each_change_moves_its_own_time_only() {
+    let node_ip = |node: &mut Node| drop(node.annotations.take());
+    let edits: [(fn(&mut Node), _); 5] = [
+        (
+            |node| drop(node.labels.insert("a".into(), "b".into())),
+            "l---",
+        ),
+        (|node| drop(node.labels.pop_first()), "lr--"),
+        (|node| drop(node.addresses.pop()), "--a-"),
+        (node_ip, "--a-o"),
+        (|node| node.readiness = Unknown, "---s"),
+    ];
+    for (edit, expected) in edits {
+        let mut case = Case::at_rest(Ready);
+        case.now += SECOND;
+        assert!(case.sees(None, edit));
+        let seen = &case.history;
+        let times = [
+            seen.label_changed,
+            seen.label_removed,
+            seen.addresses_changed,
+            seen.readiness_changed,
+        ];
+        let moved = times.iter().zip("lras".chars());
+        let moved = moved.map(|(time, letter)| if *time == case.now { letter } else { '-' });
+        let moved: String = moved.chain(seen.outlived_instance.then_some('o')).collect();
+        assert_eq!(moved, expected);
+    }
+}
+
+#[test]
+fn a_refused_node_yields_to_new_ones_and_one_behind_an_outage_does_not() {
+    for (refusal, lane, longest) in [
+        (None, Lane::Initialization, 5),
+        (Some("no".to_owned()), Lane::Maintenance, 60),
+    ] {
+        let mut case = Case::with_report();
+        let mut retry_at = case.history.back_off(refusal.clone(), 7 * SECOND, case.now);
+        assert_eq!(retry_at, case.now + 7 * SECOND);
+        for _ in 0..10 {
+            retry_at = case
+                .history
+                .back_off(refusal.clone(), Duration::ZERO, case.now);
+        }
+        assert!(
+            (longest * SECOND * 3 / 4..longest * SECOND * 4 / 3).contains(&(retry_at - case.now))
+        );
+        assert_eq!(case.history.lane(&case.node), lane);
+        let plan = case.plan();
+        assert_eq!(
+            (plan.write, plan.has_work, plan.replan_at),
+            (None, true, Some(retry_at))
+        );
+        let is_refused = plan.standing == Standing::Waiting(Diagnosis::WriteRefused("no".into()));
+        assert_eq!(
+            [is_refused, case.warnings() == ["WriteRefused"]],
+            [refusal.is_some(); 2]
+        );
+        case.now = retry_at;
+        assert_eq!(case.settle(), ["initialize"]);
+        assert_eq!(case.history.lane(&case.node), Lane::Maintenance);
+        assert!(
+            case.warnings().is_empty(),
+            "a failure is forgotten with its write"
+        );
+    }
+}
+
+#[test]
+fn a_node_is_verified_only_once_it_is_complete() {
+    let mut case = Case::at_rest(Ready);
+    case.node.labels.remove(LABEL_ZONE_ID);
+    assert_eq!(
+        case.plan().standing,
+        Standing::Unverified(Diagnosis::Completing)
+    );
+    let write = case.plan().write.unwrap();
+    assert!(
+        write.suits(Lane::Maintenance, &case.node)
+            && !write.suits(Lane::Initialization, &case.node)
+    );
+    assert!(write.suits(Lane::Initialization, &Case::bare().node));
+    assert!(!Write::AddShutdownTaint.suits(Lane::Initialization, &Case::bare().node));
+}
+
+#[test]
+fn a_warning_is_repeated_every_half_hour_and_advice_never() {
+    let mut case = Case::bare();
+    case.node.provider_id = "aws:///zone/vol-1".into();
+    assert_eq!(case.plan().replan_at, Some(case.now + HALF_AN_HOUR));
+    for warning in [case.plan().warnings.remove(0), Diagnosis::UnprovenIdentity] {
+        assert!(case.history.warning_schedule(&warning, case.now).0);
+        case.history.note_warning(&warning, case.now);
+    }
+    case.now += HALF_AN_HOUR - SECOND;
+    assert_eq!(
+        (case.warnings(), case.plan().replan_at),
+        (vec![], Some(case.now + SECOND))
+    );
+    case.now += SECOND;
+    assert_eq!(case.warnings(), ["InvalidProviderID"]);
+    assert_eq!(
+        case.history
+            .warning_schedule(&Diagnosis::UnprovenIdentity, case.now),
+        (false, None)
+    );
+}

@@ -1,0 +1,150 @@
+//! What only the leader runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Tasks, task_ended};
+use crate::cloud::Cloud;
+use crate::config::Settings;
+use crate::groups;
+use crate::k8s::events::{self, Events};
+use crate::k8s::{Api, Elector, Fleet};
+use crate::model::Lane;
+use crate::nodes::{self, Effects, Workers};
+use crate::observe::{Health, Metrics, Traces};
+
+/// How long writes in flight may take after SIGTERM. New Nodes wait for the standby meanwhile.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct Leader<'a> {
+    pub settings: &'a Settings,
+    pub api: Arc<Api>,
+    pub group_client: Client,
+    pub fleet: Arc<Fleet>,
+    pub cloud: Arc<Cloud>,
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+    pub traces: Arc<Traces>,
+}
+
+impl Leader<'_> {
+    /// Waits for the Lease, and leads until `stop`. Losing the Lease is an error.
+    pub async fn run(self, mut elector: Option<Elector>, stop: &CancellationToken) -> Result<()> {
+        if let Some(elector) = &mut elector
+            && stop.run_until_cancelled(elector.acquire()).await.is_none()
+        {
+            return Ok(());
+        }
+        (self.metrics).set_leader(&self.settings.flags.election.name, true);
+        let (mut tasks, mut pool) = (Tasks::new(), JoinSet::new());
+        let workers = self.start_workers(&mut tasks, &mut pool, stop);
+        self.start_background(&mut tasks);
+        let finished = async {
+            if self.settings.flags.dry_run {
+                let reported = stop.run_until_cancelled(workers.report_dry_run()).await;
+                return reported.unwrap_or(Ok(()));
+            }
+            stop.cancelled().await;
+            tracing::info!("stopping");
+            let drained = async { while pool.join_next().await.is_some() {} };
+            let _ = tokio::time::timeout(DRAIN_DEADLINE, drained).await;
+            Ok(())
+        };
+        let deposed = async {
+            match &mut elector {
+                Some(elector) => elector.hold().await,
+                None => std::future::pending().await,
+            }
+        };
+        // Returning drops the task sets, which cancels whatever is in flight.
+        let result = tokio::select! {
+            result = finished => result,
+            why = deposed => return Err(why),
+            _ = tasks.join_next() => Err(task_ended()),
+        };
+        pool.shutdown().await;
+        tasks.shutdown().await;
+        if let Some(elector) = &mut elector {
+            elector.release().await;
+        }
+        self.traces.flush().await;
+        result
+    }
+
+    /// Those in `pool` end by themselves after `stop`.
+    fn start_workers(
+        &self,
+        tasks: &mut Tasks,
+        pool: &mut JoinSet<()>,
+        stop: &CancellationToken,
+    ) -> Arc<Workers> {
+        let (Settings { flags, policy, .. }, fleet) = (self.settings, &self.fleet);
+        let effects = if flags.dry_run {
+            Effects::DryRun(Mutex::default())
+        } else {
+            let (events, inbox) = Events::new();
+            tasks.spawn(events::publish(self.api.clone(), fleet.clone(), inbox));
+            Effects::Cluster {
+                api: self.api.clone(),
+                events,
+                metrics: self.metrics.clone(),
+                health: self.health.clone(),
+            }
+        };
+        let (cloud, traces) = (self.cloud.clone(), self.traces.clone());
+        let workers = Arc::new(Workers::new(
+            fleet.clone(),
+            cloud,
+            policy.clone(),
+            effects,
+            traces,
+        ));
+        let maintainers = match flags.concurrent_node_status_updates {
+            0 => flags.concurrent_node_syncs,
+            count => count,
+        };
+        for (lane, count) in [
+            (Lane::Initialization, flags.concurrent_node_syncs),
+            (Lane::Maintenance, maintainers),
+        ] {
+            for _ in 0..count {
+                pool.spawn(workers.clone().work(lane, stop.clone()));
+            }
+        }
+        fleet.start_work();
+        tasks.spawn(nodes::wake_due(fleet.clone()));
+        tasks.spawn(nodes::log_progress(fleet.clone()));
+        workers
+    }
+
+    fn start_background(&self, tasks: &mut Tasks) {
+        let Settings { flags, policy, .. } = self.settings;
+        let cloud = || self.cloud.clone();
+        tasks.spawn(cloud().refresh(flags.node_status_update_frequency));
+        tasks.spawn(cloud().learn_cluster_id());
+        if policy.controllers.node {
+            tasks.spawn(cloud().look_up_zone_ids());
+            tasks.spawn(cloud().look_up_topology());
+        }
+        if policy.controllers.groups && !flags.dry_run {
+            let (api, fleet, client) = (
+                self.api.clone(),
+                self.fleet.clone(),
+                self.group_client.clone(),
+            );
+            tasks.spawn(groups::run(
+                api,
+                cloud(),
+                fleet,
+                client,
+                policy.discovers_groups,
+            ));
+        }
+    }
+}

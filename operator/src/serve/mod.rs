@@ -1,0 +1,3 @@
+//! What every replica answers over HTTP.
+
+pub mod probes;

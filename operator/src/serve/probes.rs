@@ -1,0 +1,81 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context as _, Result};
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::{StatusCode, header};
+use tokio::net::TcpListener;
+
+use crate::cloud::Cloud;
+use crate::k8s::Fleet;
+use crate::observe::{Health, Metrics};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub struct Probes {
+    pub metrics: Arc<Metrics>,
+    pub health: Arc<Health>,
+    pub fleet: Arc<Fleet>,
+    /// Set once the region is known, which probes do not wait for.
+    pub cloud: OnceLock<Arc<Cloud>>,
+}
+
+pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    let listener = match TcpListener::bind(address).await {
+        // `:PORT` means every address, also on a host that has IPv6 turned off.
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        result => result,
+    };
+    let listener = listener.with_context(|| {
+        format!("cannot listen on {address}; choose another --metrics-bind-address (port 0 picks a free one)")
+    })?;
+    tracing::info!(address = %listener.local_addr()?, "serving metrics and health");
+    Ok(listener)
+}
+
+pub async fn serve(listener: TcpListener, probes: Arc<Probes>) {
+    let router = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
+        .with_state(probes);
+    if let Err(error) = axum::serve(listener, router).await {
+        tracing::error!(%error, "cannot serve metrics and health");
+    }
+}
+
+async fn metrics(State(probes): State<Arc<Probes>>) -> Response {
+    let Probes {
+        metrics,
+        fleet,
+        cloud,
+        ..
+    } = &*probes;
+    metrics.set_census(&fleet.census());
+    if let Some(cloud) = cloud.get().filter(|_| fleet.is_at_work()) {
+        cloud.update_metrics();
+    }
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics.encode()).into_response()
+}
+
+async fn healthz(State(probes): State<Arc<Probes>>) -> Response {
+    verdict(probes.health.liveness(probes.fleet.queue.len()))
+}
+
+async fn readyz(State(probes): State<Arc<Probes>>) -> Response {
+    verdict(probes.health.readiness(probes.fleet.queue.len()))
+}
+
+fn verdict(result: Result<(), String>) -> Response {
+    match result {
+        Ok(()) => "ok\n".into_response(),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")).into_response(),
+    }
+}
