@@ -201,25 +201,6 @@ impl HollowNode {
         (self.patch_status(json!({"status": {"conditions": conditions}}))).await
     }
 
-    /// Writes its kubelet's Lease as renewed at that time. A hollow node has none until then.
-    pub async fn renew_lease_at(&self, time: Timestamp) -> Result<()> {
-        let name = &self.name;
-        let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": name, "namespace": "kube-node-lease"},
-            "spec": {
-                "holderIdentity": name,
-                "leaseDurationSeconds": 40,
-                "renewTime": format!("{time:.6}"),
-            },
-        });
-        let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-        let request = http::Request::patch(format!("{leases}/{name}?fieldManager=kubelet"));
-        let body = serde_json::to_vec(&lease)?;
-        (self.send(request, "application/apply-patch+yaml", body)).await
-    }
-
     /// One heartbeat: the times in the conditions move, and nothing else changes.
     pub async fn post_status(&self) -> Result<()> {
         let ready = *self.ready.lock();

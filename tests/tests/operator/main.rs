@@ -1,6 +1,7 @@
 //! The real `muster-operator` against a real API server and the simulated cloud.
 
 mod cloud_faults;
+mod damaged_answers;
 mod dry_run;
 mod event_cap;
 mod groups;
@@ -10,7 +11,9 @@ mod initialization;
 mod lifecycle;
 mod moto;
 mod neighbours;
+mod other_regions;
 mod parity;
 mod stale_view;
 mod support;
+mod takeover;
 mod traces;
