@@ -15,7 +15,7 @@ use muster_crds::InstanceId;
 use tokio::time::Instant;
 
 use super::routes::Route;
-use super::xml::WholeAnswers;
+use super::xml::{Capture, WholeAnswers};
 use super::{CloudError, CloudSettings, ErrorKind, Limiter, Permit, Quota, convert};
 use crate::model::{CLUSTER_TAG_PREFIX, Instance, Key, ScalingGroup};
 use crate::observe::Metrics;
@@ -47,6 +47,11 @@ struct Operation {
 
 impl Operation {
     const INSTANCES: Self = Self::ec2("DescribeInstances", "describe_instance", Quota::Instances);
+    const INTERFACES: Self = Self::ec2(
+        "DescribeNetworkInterfaces",
+        "describe_network_interfaces",
+        Quota::Interfaces,
+    );
     const ZONES: Self = Self::ec2(
         "DescribeAvailabilityZones",
         "describe_availability_zones",
@@ -111,23 +116,18 @@ impl Aws {
     }
 
     /// All pages or an error, since only the end of paging shows that an instance is absent.
+    /// With the instances come the pages as EC2 sent them.
     pub async fn describe_instances(
         &self,
         permit: Permit,
         route: &Route,
         keys: &[Key],
-    ) -> Result<Vec<Instance>, CloudError> {
+    ) -> Result<(Vec<Instance>, Vec<Vec<u8>>), CloudError> {
         // No id at all would mean every instance in the account.
         if keys.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let values: Vec<String> = keys.iter().map(|key| key.as_str().to_owned()).collect();
-        let filter = |name: &str, values: Vec<String>| {
-            Filter::builder()
-                .name(name)
-                .set_values(Some(values))
-                .build()
-        };
         let request = self
             .ec2
             .describe_instances()
@@ -146,9 +146,11 @@ impl Aws {
             Route::Zone(_) => request.set_instance_ids(Some(values)),
         };
         self.metrics.batch_size.observe(keys.len() as f64);
-        self.pages(Operation::INSTANCES, permit, |token| {
-            let page = request.clone().set_next_token(token).send();
-            async {
+        let pages = self.pages(Operation::INSTANCES, permit, |token| {
+            let capture = Capture::default();
+            let page = request.clone().set_next_token(token).customize();
+            let page = page.interceptor(capture.clone()).send();
+            async move {
                 page.await.map(|page| {
                     let all = page
                         .reservations()
@@ -156,8 +158,36 @@ impl Aws {
                         .flat_map(|found| found.instances());
                     let all = all
                         .filter_map(|found| convert::instance(found, self.tag_prefix.as_deref()));
-                    (all.collect(), page.next_token)
+                    (
+                        vec![(all.collect::<Vec<Instance>>(), capture.take())],
+                        page.next_token,
+                    )
                 })
+            }
+        });
+        let (instances, xml): (Vec<Vec<Instance>>, _) = pages.await?.into_iter().unzip();
+        Ok((instances.into_iter().flatten().collect(), xml))
+    }
+
+    /// The pages of the interfaces that are attached to these instances, as EC2 sent them.
+    pub async fn describe_interfaces(
+        &self,
+        permit: Permit,
+        keys: &[Key],
+    ) -> Result<Vec<Vec<u8>>, CloudError> {
+        let ids = keys.iter().map(|key| key.as_str().to_owned()).collect();
+        let request = self
+            .ec2
+            .describe_network_interfaces()
+            .max_results(INSTANCES_PER_PAGE);
+        let request = request.filters(filter("attachment.instance-id", ids));
+        self.pages(Operation::INTERFACES, permit, |token| {
+            let capture = Capture::default();
+            let page = request.clone().set_next_token(token).customize();
+            let page = page.interceptor(capture.clone()).send();
+            async move {
+                page.await
+                    .map(|page| (vec![capture.take()], page.next_token))
             }
         })
         .await
@@ -343,6 +373,13 @@ impl Aws {
         self.limiter.settle(permit, failure);
         result
     }
+}
+
+fn filter(name: &str, values: Vec<String>) -> Filter {
+    Filter::builder()
+        .name(name)
+        .set_values(Some(values))
+        .build()
 }
 
 fn classify<E>(operation: &str, error: &SdkError<E>) -> CloudError

@@ -61,7 +61,7 @@ impl Cloud {
         let id = InstanceId::parse(id.as_ref().trim())
             .context("instance metadata gave no instance id")?;
         let permit = self.aws.limiter.acquire(Quota::Instances).await;
-        let found = self
+        let (found, _) = self
             .aws
             .describe_instances(permit, &Route::Ids, &[Key::Id(id.clone())])
             .await?;

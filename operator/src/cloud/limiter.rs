@@ -31,14 +31,16 @@ pub enum Quota {
     Topology,
     /// All of Auto Scaling's actions share one.
     AutoScaling,
+    Interfaces,
 }
 
 impl Quota {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Instances,
         Self::Zones,
         Self::Topology,
         Self::AutoScaling,
+        Self::Interfaces,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -47,6 +49,7 @@ impl Quota {
             Self::Zones => "describe_availability_zones",
             Self::Topology => "describe_instance_topology",
             Self::AutoScaling => "auto_scaling",
+            Self::Interfaces => "describe_network_interfaces",
         }
     }
 }
@@ -56,7 +59,7 @@ impl Quota {
 pub struct Permit(Quota);
 
 pub struct Limiter {
-    buckets: [Bucket; 4],
+    buckets: [Bucket; 5],
 }
 
 struct Bucket {

@@ -1,4 +1,4 @@
-//! Turns the inventory's wants into DescribeInstances calls.
+//! Turns the inventory's wants into calls.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::excerpts::{self, Excerpts};
 use super::inventory::Batch;
 use super::pacing::Pacer;
 use super::routes::{Route, Routes};
-use super::{Cloud, ErrorKind, Permit, Quota};
-use crate::model::Key;
+use super::{Cloud, CloudError, ErrorKind, Permit, Quota};
+use crate::model::{Instance, Key, Subject};
 use crate::observe::warn_capped;
 
 /// Wants come in floods. Looking at each by itself would cost more than the wait.
@@ -20,7 +21,11 @@ const GATHER: Duration = Duration::from_millis(2);
 type Ended = (Route, Option<ErrorKind>);
 
 impl Cloud {
-    pub async fn look_up_instances(self: Arc<Self>) {
+    pub async fn look_up(self: Arc<Self>, subject: Subject) {
+        let quota = match subject {
+            Subject::Instance => Quota::Instances,
+            Subject::Interfaces => Quota::Interfaces,
+        };
         let settings = &self.settings;
         let mut pacer = Pacer::new(settings.min_sync_period, settings.qps, settings.burst);
         let (mut routes, mut calls) = (Routes::default(), JoinSet::<Ended>::new());
@@ -35,25 +40,24 @@ impl Cloud {
             }
             let now = Instant::now();
             let (mut demands, next_due) = {
-                let inventory = &self.known.lock().inventory;
-                (
-                    inventory.demands(routes.asks_by_zone(), now),
-                    inventory.next_due(now),
-                )
+                let mut known = self.known.lock();
+                let inventory = known.about(subject);
+                let by_zone = subject == Subject::Instance && routes.asks_by_zone();
+                (inventory.demands(by_zone, now), inventory.next_due(now))
             };
             demands.retain(|demand| routes.is_open(&demand.route, now));
             match pacer.choose(demands, calls.len(), now) {
                 Ok(route) => {
-                    let permit = self.aws.limiter.acquire(Quota::Instances).await;
+                    let permit = self.aws.limiter.acquire(quota).await;
                     // Only now, so that whoever came while we waited for the permit is on board.
                     let batch = self
                         .known
                         .lock()
-                        .inventory
+                        .about(subject)
                         .take_batch(route, Instant::now());
                     if !batch.keys.is_empty() {
                         routes.note_call(&batch.route, batch.requested_at);
-                        calls.spawn(self.clone().call(permit, batch));
+                        calls.spawn(self.clone().call(subject, permit, batch));
                     }
                 }
                 Err(paced) => {
@@ -61,7 +65,7 @@ impl Cloud {
                     let wake_at = times.into_iter().flatten().min();
                     tokio::select! {
                         Some(ended) = calls.join_next() => note(&mut routes, ended),
-                        () = self.lookup_wanted.notified() => sleep(GATHER).await,
+                        () = self.lookup_wanted[subject as usize].notified() => sleep(GATHER).await,
                         () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {}
                     }
                 }
@@ -73,18 +77,41 @@ impl Cloud {
         loop {
             sleep(period).await;
             self.known.lock().inventory.start_refresh(Instant::now());
-            self.lookup_wanted.notify_one();
+            self.lookup_wanted[Subject::Instance as usize].notify_one();
         }
     }
 
-    async fn call(self: Arc<Self>, permit: Permit, batch: Batch) -> Ended {
-        let result = (self
+    async fn ask(
+        &self,
+        subject: Subject,
+        permit: Permit,
+        batch: &Batch,
+    ) -> Result<(Vec<Instance>, Excerpts), CloudError> {
+        // Read once the answer is here, so that a caller who came meanwhile is served by it too.
+        let wanted = || self.known.lock().about(subject).wanted_by_gateway(batch);
+        if subject == Subject::Interfaces {
+            let pages = self.aws.describe_interfaces(permit, &batch.keys).await?;
+            return Ok((Vec::new(), excerpts::of_interfaces(&pages, &wanted())));
+        }
+        let (instances, pages) = self
             .aws
-            .describe_instances(permit, &batch.route, &batch.keys))
-        .await;
+            .describe_instances(permit, &batch.route, &batch.keys)
+            .await?;
+        let wanted = Some(wanted()).filter(|ids| !ids.is_empty());
+        let excerpts = wanted.map(|ids| excerpts::of_instances(&pages, &ids));
+        Ok((instances, excerpts.unwrap_or_default()))
+    }
+
+    async fn call(self: Arc<Self>, subject: Subject, permit: Permit, batch: Batch) -> Ended {
+        let result = self.ask(subject, permit, &batch).await;
         let (mut known, now) = (self.known.lock(), Instant::now());
+        let inventory = known.about(subject);
         let (woken, failure) = match result {
-            Ok(instances) => (known.inventory.record(&batch, instances, now), None),
+            Ok((instances, excerpts)) => {
+                let woken = inventory.record(&batch, instances, now);
+                inventory.attach(&batch, excerpts);
+                (woken, None)
+            }
             Err(error) => {
                 // From a filtered call the same error is a hiccup of EC2's, and proves nothing.
                 let by_id = matches!(batch.route, Route::Zone(_));
@@ -96,18 +123,21 @@ impl Cloud {
                     _ if !unknown.is_empty() => {}
                     ErrorKind::Throttled => warn_capped!(%error, "EC2 is throttling; slowing down"),
                     ErrorKind::Denied => {
-                        warn_capped!(%error, "EC2 denies access; check the credentials and grant ec2:DescribeInstances");
+                        warn_capped!(%error, "EC2 denies access; check the credentials and grant ec2:{}", subject.action());
                     }
                     _ => warn_capped!(%error, "cannot look instances up; retrying"),
                 }
-                let woken = known.inventory.release(&batch, &unknown, now);
+                let woken = inventory.release(&batch, &unknown, now);
                 (woken, unknown.is_empty().then_some(error.kind))
             }
         };
-        if let Some(took) = known.inventory.take_finished_refresh() {
+        if let Some(took) = inventory.take_finished_refresh() {
             self.metrics.refresh_finished(took);
         }
         drop(known);
+        if woken.iter().any(|one| one.is_gateway()) {
+            self.answered.notify_waiters();
+        }
         (self.wake)(woken);
         (batch.route, failure)
     }

@@ -4,6 +4,7 @@
 mod aws;
 mod convert;
 mod error;
+mod excerpts;
 mod identity;
 mod inventory;
 mod limiter;
@@ -21,9 +22,10 @@ use std::time::Duration;
 use muster_crds::InstanceId;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
-use crate::model::{Answer, Interest, Key, Subscriber};
+use crate::model::{Answer, Interest, Key, Subject, Subscriber};
 use crate::observe::Metrics;
 use aws::Aws;
 pub use error::{CloudError, ErrorKind};
@@ -48,7 +50,9 @@ pub struct Cloud {
     cluster_id: OnceLock<String>,
     aws: Aws,
     known: Mutex<Known>,
-    lookup_wanted: Notify,
+    /// By subject.
+    lookup_wanted: [Notify; 2],
+    answered: Notify,
     topology_wanted: Notify,
     zone_ids_wanted: Notify,
     /// Never called under the lock.
@@ -59,9 +63,20 @@ pub struct Cloud {
 #[derive(Default)]
 struct Known {
     inventory: Inventory,
+    /// Its answers hold excerpts only.
+    interfaces: Inventory,
     topology: Topology,
     /// By zone name, for an EC2 that leaves the id out of an instance's placement.
     zone_ids: HashMap<String, String>,
+}
+
+impl Known {
+    fn about(&mut self, subject: Subject) -> &mut Inventory {
+        match subject {
+            Subject::Instance => &mut self.inventory,
+            Subject::Interfaces => &mut self.interfaces,
+        }
+    }
 }
 
 /// One subscriber's look at what is known. No answer arrives until it has said what it wants, or
@@ -83,7 +98,8 @@ impl Cloud {
             cluster_id: (settings.cluster_id.clone()).map_or_else(OnceLock::new, OnceLock::from),
             aws: Aws::new(&settings, metrics.clone()).await,
             known: Mutex::default(),
-            lookup_wanted: Notify::new(),
+            lookup_wanted: Default::default(),
+            answered: Notify::new(),
             topology_wanted: Notify::new(),
             zone_ids_wanted: Notify::new(),
             wake: Box::new(wake),
@@ -113,6 +129,25 @@ impl Cloud {
         }
     }
 
+    /// Ends with the next call that is answered after this one returns.
+    pub fn next_answer(&self) -> Notified<'_> {
+        self.answered.notified()
+    }
+
+    /// Drops every subscription but the gateway's, when a leader steps down.
+    pub fn stand_by(&self) {
+        let mut known = self.known.lock();
+        known.topology = Topology::default();
+        for subscriber in known
+            .inventory
+            .subscribers()
+            .iter()
+            .filter(|one| !one.is_gateway())
+        {
+            known.inventory.subscribe(subscriber, None);
+        }
+    }
+
     /// Instances that EC2 has not answered about even once.
     pub fn unanswered(&self) -> usize {
         self.known.lock().inventory.unanswered()
@@ -130,6 +165,7 @@ impl Cloud {
         for quota in Quota::ALL {
             let queue = match quota {
                 Quota::Instances => Some(known.inventory.backlog(now)),
+                Quota::Interfaces => Some(known.interfaces.backlog(now)),
                 Quota::Topology => Some(known.topology.backlog(now)),
                 _ => None,
             };
@@ -146,7 +182,10 @@ impl Cloud {
 
 impl Inquiry<'_> {
     pub fn answer(&self, key: &Key) -> Option<&Answer> {
-        self.known.inventory.answer(key)
+        match self.subscriber.subject() {
+            Subject::Instance => self.known.inventory.answer(key),
+            Subject::Interfaces => self.known.interfaces.answer(key),
+        }
     }
 
     /// The zone id that `answer` lacks, if any. One that is not known is asked for.
@@ -165,8 +204,13 @@ impl Inquiry<'_> {
 
     /// Replaces what the subscriber wants: news of an instance, and the topology of one of a type.
     pub fn want(mut self, interest: Option<Interest>, topology: Option<(InstanceId, String)>) {
-        if self.known.inventory.subscribe(&self.subscriber, interest) {
-            self.cloud.lookup_wanted.notify_one();
+        let subject = self.subscriber.subject();
+        if self
+            .known
+            .about(subject)
+            .subscribe(&self.subscriber, interest)
+        {
+            self.cloud.lookup_wanted[subject as usize].notify_one();
         }
         if (self.known.topology).want(&self.subscriber, topology, Instant::now()) {
             self.cloud.topology_wanted.notify_one();

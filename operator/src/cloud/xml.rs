@@ -1,15 +1,20 @@
 //! AWS's answers as XML. The SDK reads one that ends early as if that were all, which would make
 //! instances look absent and addresses look foreign.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_ec2::error::BoxError;
+use parking_lot::Mutex;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
 /// The answers from which absence is concluded.
-const LISTS: [(&str, &str); 2] = [
+const LISTS: [(&str, &str); 3] = [
     ("DescribeInstancesResponse", "reservationSet"),
+    ("DescribeNetworkInterfacesResponse", "networkInterfaceSet"),
     ("DescribeAutoScalingGroupsResponse", "AutoScalingGroups"),
 ];
 
@@ -36,27 +41,93 @@ impl Intercept for WholeAnswers {
     }
 }
 
-/// Well-formed to its end, and with the list that it is an answer about, however empty.
-fn is_whole(body: &[u8]) -> bool {
-    let (mut reader, mut depth, mut missing) = (Reader::from_reader(body), 0_usize, None);
+/// Keeps the bytes of a call's answer, since the SDK drops the fields that it does not know.
+#[derive(Clone, Debug, Default)]
+pub struct Capture(Arc<Mutex<Vec<u8>>>);
+
+impl Capture {
+    pub fn take(&self) -> Vec<u8> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+impl Intercept for Capture {
+    fn name(&self) -> &'static str {
+        "Capture"
+    }
+
+    fn read_after_deserialization(
+        &self,
+        context: &AfterDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        *self.0.lock() = context
+            .response()
+            .body()
+            .bytes()
+            .unwrap_or_default()
+            .to_vec();
+        Ok(())
+    }
+}
+
+/// Where an element is in a document, with and without its tags.
+#[derive(Clone)]
+pub struct Element {
+    pub outer: Range<usize>,
+    pub inner: Range<usize>,
+}
+
+/// Calls `visit` at the end of each element, with the names from the root down to it. Returns
+/// whether the document is well-formed to its end.
+pub fn walk(body: &[u8], mut visit: impl FnMut(&[&[u8]], Element)) -> bool {
+    let mut reader = Reader::from_reader(body);
+    let (mut path, mut starts, mut end) = (Vec::new(), Vec::new(), 0);
     loop {
-        match reader.read_event() {
-            Ok(ref event @ (Event::Start(ref tag) | Event::Empty(ref tag))) => {
-                let name = tag.name().0;
-                missing = match depth {
-                    0 => LISTS.iter().find(|(root, _)| *root == name),
-                    _ => missing.filter(|(_, list): &&(&str, &str)| *list != name),
-                };
-                depth += usize::from(matches!(event, Event::Start(_)));
-            }
-            Ok(Event::End(_)) => depth -= 1,
+        let event = reader.read_event();
+        let to = reader.buffer_position() as usize;
+        let from = std::mem::replace(&mut end, to);
+        if let Ok(Event::Start(tag) | Event::Empty(tag)) = &event {
+            let name = body.get(from + 1..from + 1 + tag.name().0.len());
+            path.push(name.unwrap_or_default());
+            starts.push((from, to));
+        }
+        let inner_end = match event {
+            Ok(Event::End(_)) => from,
+            Ok(Event::Empty(_)) => to,
             Ok(Event::Eof) | Err(_) => return false,
             Ok(_) => continue,
-        }
-        if depth == 0 {
-            return missing.is_none();
+        };
+        let Some((start, inner_start)) = starts.pop() else {
+            return false;
+        };
+        visit(
+            &path,
+            Element {
+                outer: start..to,
+                inner: inner_start..inner_end,
+            },
+        );
+        path.pop();
+        if path.is_empty() {
+            return true;
         }
     }
+}
+
+/// Well-formed to its end, and with the list that it is an answer about, however empty.
+fn is_whole(body: &[u8]) -> bool {
+    let (mut needs_list, mut has_list) = (false, false);
+    let is_well_formed = walk(body, |path, _| match path {
+        [root] => needs_list = LISTS.iter().any(|(name, _)| name.as_bytes() == *root),
+        [root, list] => {
+            has_list |=
+                (LISTS.iter()).any(|one| (one.0.as_bytes(), one.1.as_bytes()) == (root, list))
+        }
+        _ => {}
+    });
+    is_well_formed && (has_list || !needs_list)
 }
 
 #[cfg(test)]

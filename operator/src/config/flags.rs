@@ -105,6 +105,10 @@ pub struct Flags {
     /// Where /metrics, /healthz and /readyz are served; port 0 picks a free one
     #[arg(long, value_name = "[HOST]:PORT", default_value = ":10290", value_parser = bind_address)]
     pub metrics_bind_address: SocketAddr,
+    /// Where kops-controller's EC2 lookups are answered from batches, such as 127.0.0.1:10291
+    /// [default: nowhere]
+    #[arg(long, value_name = "IP:PORT", value_parser = loopback_address)]
+    pub ec2_gateway_address: Option<SocketAddr>,
     /// The format of the log, which goes to standard error
     #[arg(long, value_enum, default_value_t = LogFormat::Text, ignore_case = true)]
     pub log_format: LogFormat,
@@ -206,6 +210,15 @@ fn bind_address(text: &str) -> Result<SocketAddr, &'static str> {
     address.ok_or("write :PORT or HOST:PORT, such as :10290 or 127.0.0.1:0")
 }
 
+/// The gateway checks no signature, so whoever reaches it can describe any instance.
+fn loopback_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text
+        .parse::<SocketAddr>()
+        .ok()
+        .filter(|one| one.ip().is_loopback());
+    address.ok_or("write a loopback address and a port, such as 127.0.0.1:10291")
+}
+
 /// Checked here because the API server would refuse a bad one only when we list, for ever.
 fn selector(text: &str) -> Result<String, String> {
     let mut depth = 0_i32;
@@ -253,6 +266,25 @@ mod tests {
         }
         for text in ["a=b=c", "a in (b", "a,,b", "=b", "a b", "a within (b)"] {
             assert!(selector(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_gateway_binds_to_loopback_only() {
+        assert!(
+            ["127.0.0.1:0", "[::1]:10291"]
+                .iter()
+                .all(|text| loopback_address(text).is_ok())
+        );
+        for text in [
+            ":10291",
+            "0.0.0.0:10291",
+            "[::]:10291",
+            "10.0.0.5:1",
+            "localhost:1",
+            "127.0.0.1",
+        ] {
+            assert!(loopback_address(text).is_err(), "{text}");
         }
     }
 

@@ -3,13 +3,13 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kube::{Api, Client};
 use kube_runtime::watcher::{Error, Event};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio::time::Instant;
 
 use super::Queue;
@@ -23,11 +23,16 @@ use crate::text::error_chain;
 /// New Nodes wait while the watch is down, so it is retried often.
 const LONGEST_WATCH_RETRY: Duration = Duration::from_secs(4);
 
+/// More than a second of the fastest registration that an API server takes.
+const ARRIVALS_KEPT: usize = 2048;
+
 #[derive(Default)]
 pub struct Fleet {
     state: Mutex<State>,
     pub queue: Queue,
     listed: watch::Sender<bool>,
+    /// Made by its first listener.
+    arrivals: OnceLock<broadcast::Sender<Arc<Node>>>,
 }
 
 #[derive(Default)]
@@ -148,13 +153,40 @@ impl Fleet {
         records.into_iter().for_each(|record| self.enqueue(record));
     }
 
+    /// Forgets all that leading has taught, as a restart would.
+    pub fn stop_work(&self) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.queues_work = false;
+        self.queue.clear();
+        for record in state.records.values_mut() {
+            let revision = Revision {
+                node: Node::clone(&record.node),
+                resource_version: std::mem::take(&mut record.resource_version),
+                heartbeat: record.history.posted_at,
+            };
+            *record = Record {
+                listing: record.listing,
+                ..Record::new(revision, now)
+            };
+        }
+    }
+
+    /// The Nodes that register from now on.
+    pub fn arrivals(&self) -> broadcast::Receiver<Arc<Node>> {
+        (self
+            .arrivals
+            .get_or_init(|| broadcast::Sender::new(ARRIVALS_KEPT)))
+        .subscribe()
+    }
+
     pub fn is_at_work(&self) -> bool {
         self.state.lock().queues_work
     }
 
     pub fn wake(&self, names: impl IntoIterator<Item = NodeName>) {
         let mut state = self.state.lock();
-        for name in names {
+        let is_at_work = state.queues_work;
+        for name in names.into_iter().filter(|_| is_at_work) {
             if let Some(record) = state.records.get_mut(&name) {
                 self.enqueue(record);
             }
@@ -269,13 +301,12 @@ impl Fleet {
                 (record, changed)
             }
             new => {
+                let record = Record::new(revision, now);
                 if !from_list {
                     *last_arrival = Some(now);
+                    let _ = self.arrivals.get().map(|all| all.send(record.node.clone()));
                 }
-                (
-                    new.insert_entry(Record::new(revision, now)).into_mut(),
-                    true,
-                )
+                (new.insert_entry(record).into_mut(), true)
             }
         };
         record.listing = *listing;

@@ -75,6 +75,11 @@ impl Queue {
         }
     }
 
+    /// For when no worker is left.
+    pub fn clear(&self) {
+        *self.state.lock() = State::default();
+    }
+
     /// Queued or running.
     pub fn len(&self) -> usize {
         self.state.lock().slots.len()

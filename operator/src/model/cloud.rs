@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use muster_crds::InstanceId;
 use tokio::time::Instant;
 
+use super::{Excerpt, Subject};
+
 pub const CLUSTER_TAG_PREFIX: &str = "kubernetes.io/cluster/";
 pub const LEGACY_CLUSTER_TAG: &str = "KubernetesCluster";
 
@@ -91,6 +93,8 @@ pub struct Answer {
     pub instances: Vec<Arc<Instance>>,
     /// Set if, and only if, `instances` is empty.
     pub absence: Option<Absence>,
+    /// Kept only while the gateway subscribes.
+    pub excerpt: Option<Arc<Excerpt>>,
 }
 
 /// An unbroken run of answers that left the instance out.
@@ -169,6 +173,20 @@ pub enum Subscriber {
     Node(Arc<str>),
     /// A NodeGroup's member that has no Node.
     Straggler(InstanceId),
+    Gateway(Subject, InstanceId),
+}
+
+impl Subscriber {
+    pub fn is_gateway(&self) -> bool {
+        matches!(self, Self::Gateway(..))
+    }
+
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::Gateway(subject, _) => *subject,
+            Self::Node(_) | Self::Straggler(_) => Subject::Instance,
+        }
+    }
 }
 
 /// A subscriber's standing interest in an instance.

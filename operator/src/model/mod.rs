@@ -1,10 +1,12 @@
 //! Plain data that every layer shares.
 
 mod cloud;
+mod excerpt;
 mod node;
 mod policy;
 
 pub use cloud::*;
+pub use excerpt::*;
 pub use node::*;
 pub use policy::*;
 

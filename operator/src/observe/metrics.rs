@@ -68,6 +68,14 @@ metrics! {
         "Calls a second that the limiter allows now";
     limiter_queue: Family<Labels<1>, Gauge> = "muster_limiter_queue",
         "Instances that wait for a call";
+    gateway_requests: Family<Labels<2>, Counter> = "muster_gateway_requests",
+        "Requests to the gateway that have ended";
+    pub gateway_duration: Histogram = "muster_gateway_request_duration_seconds",
+        "How long the gateway held a request", durations();
+    gateway_open: Gauge = "muster_gateway_open_requests", "Requests that the gateway is holding";
+    gateway_oldest: FloatGauge = "muster_gateway_oldest_request_age_seconds",
+        "How long the gateway has held the oldest of them";
+    gateway_records: Gauge = "muster_gateway_records", "Records that the gateway keeps or awaits";
     nodes: Gauge = "muster_nodes", "Nodes that match --node-selector";
     waiting: Gauge = "muster_nodes_waiting", "Nodes that wait to be initialised";
     verified: Gauge = "muster_nodes_verified", "Initialised Nodes that agree with EC2";
@@ -141,6 +149,16 @@ impl Metrics {
         if let Some(queue) = queue {
             self.limiter_queue.get_or_create(&labels).set(queue as i64);
         }
+    }
+
+    pub fn gateway_requests(&self, action: &'static str, outcome: &'static str) -> Counter {
+        (self.gateway_requests).get_or_create_owned(&[("action", action), ("outcome", outcome)])
+    }
+
+    pub fn set_gateway(&self, open: usize, oldest: Duration, records: usize) {
+        self.gateway_open.set(open as i64);
+        self.gateway_oldest.set(oldest.as_secs_f64());
+        self.gateway_records.set(records as i64);
     }
 
     pub fn set_census(&self, census: &Census) {

@@ -5,6 +5,7 @@
 mod addresses;
 mod deletion;
 mod diagnosis;
+pub mod gateway;
 pub mod groups;
 mod history;
 mod labels;

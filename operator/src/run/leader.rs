@@ -33,15 +33,35 @@ pub struct Leader<'a> {
     pub traces: Arc<Traces>,
 }
 
+enum TermEnd {
+    Stopped(Result<()>),
+    Deposed(anyhow::Error),
+}
+
 impl Leader<'_> {
-    /// Waits for the Lease, and leads until `stop`. Losing the Lease is an error.
+    /// Waits for the Lease, and leads until `stop`.
     pub async fn run(self, mut elector: Option<Elector>, stop: &CancellationToken) -> Result<()> {
-        if let Some(elector) = &mut elector
-            && stop.run_until_cancelled(elector.acquire()).await.is_none()
-        {
-            return Ok(());
+        let flags = &self.settings.flags;
+        loop {
+            if let Some(elector) = &mut elector
+                && stop.run_until_cancelled(elector.acquire()).await.is_none()
+            {
+                return Ok(());
+            }
+            self.metrics.set_leader(&flags.election.name, true);
+            match self.lead(&mut elector, stop).await {
+                TermEnd::Stopped(result) => return result,
+                TermEnd::Deposed(why) if flags.ec2_gateway_address.is_none() => return Err(why),
+                // Exiting would take the gateway down with the API server.
+                TermEnd::Deposed(why) => tracing::warn!("{why}; standing by"),
+            }
+            self.metrics.set_leader(&flags.election.name, false);
+            self.fleet.stop_work();
+            self.cloud.stand_by();
         }
-        (self.metrics).set_leader(&self.settings.flags.election.name, true);
+    }
+
+    async fn lead(&self, elector: &mut Option<Elector>, stop: &CancellationToken) -> TermEnd {
         let (mut tasks, mut pool) = (Tasks::new(), JoinSet::new());
         let workers = self.start_workers(&mut tasks, &mut pool, stop);
         self.start_background(&mut tasks);
@@ -57,24 +77,26 @@ impl Leader<'_> {
             Ok(())
         };
         let deposed = async {
-            match &mut elector {
+            match elector {
                 Some(elector) => elector.hold().await,
                 None => std::future::pending().await,
             }
         };
-        // Returning drops the task sets, which cancels whatever is in flight.
-        let result = tokio::select! {
-            result = finished => result,
-            why = deposed => return Err(why),
-            _ = tasks.join_next() => Err(task_ended()),
+        let end = tokio::select! {
+            result = finished => TermEnd::Stopped(result),
+            why = deposed => TermEnd::Deposed(why),
+            _ = tasks.join_next() => TermEnd::Stopped(Err(task_ended())),
         };
+        // This cancels whatever is in flight.
         pool.shutdown().await;
         tasks.shutdown().await;
-        if let Some(elector) = &mut elector {
-            elector.release().await;
+        if let TermEnd::Stopped(_) = end {
+            if let Some(elector) = elector {
+                elector.release().await;
+            }
+            self.traces.flush().await;
         }
-        self.traces.flush().await;
-        result
+        end
     }
 
     /// Those in `pool` end by themselves after `stop`.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, anyhow};
 use kube::Client;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -13,8 +14,9 @@ use tokio_util::sync::CancellationToken;
 use crate::cloud::{self, Cloud, CloudSettings};
 use crate::config::Settings;
 use crate::k8s::{self, Api, Elector, Fence, Fleet, LeaseTerms, watch};
-use crate::model::Subscriber;
+use crate::model::{Subject, Subscriber};
 use crate::observe::{Health, Metrics, Traces};
+use crate::serve::gateway;
 use crate::serve::probes::{self, Probes};
 use leader::Leader;
 
@@ -41,14 +43,20 @@ pub async fn run(settings: Settings) -> Result<()> {
     let (fleet, health) = (Arc::new(Fleet::default()), Arc::new(Health::default()));
     let metrics = Arc::new(Metrics::new());
     metrics.set_leader(&flags.election.name, false);
+    // A dry run is often started beside the operator that has the ports.
+    let gateway_address = flags.ec2_gateway_address.filter(|_| !flags.dry_run);
+    let gateway_listener = gateway_address.map(gateway::bind).transpose()?;
     let probes = Arc::new(Probes {
         metrics: metrics.clone(),
         health: health.clone(),
         fleet: fleet.clone(),
         cloud: OnceLock::new(),
+        gateway: gateway_listener
+            .as_ref()
+            .map(TcpListener::local_addr)
+            .transpose()?,
     });
     let mut tasks = Tasks::new();
-    // A dry run is often started beside the operator that has the port.
     if !flags.dry_run {
         let listener = probes::bind(flags.metrics_bind_address).await?;
         tasks.spawn(probes::serve(listener, probes.clone()));
@@ -63,7 +71,16 @@ pub async fn run(settings: Settings) -> Result<()> {
         return Ok(());
     };
     probes.cloud.get_or_init(|| cloud.clone());
-    tasks.spawn(cloud.clone().look_up_instances());
+    tasks.spawn(cloud.clone().look_up(Subject::Instance));
+    if let Some(listener) = gateway_listener {
+        tasks.spawn(cloud.clone().look_up(Subject::Interfaces));
+        tasks.spawn(gateway::serve(
+            listener,
+            cloud.clone(),
+            fleet.clone(),
+            metrics.clone(),
+        ));
+    }
     health.note_started();
 
     let (fence, election) = (Arc::new(Fence::default()), &flags.election);
@@ -126,8 +143,8 @@ async fn connect_cloud(
     let wake = move |woken: Vec<Subscriber>| {
         fleet.wake(woken.into_iter().filter_map(|one| match one {
             Subscriber::Node(name) => Some(name),
-            // The group controller looks again each second.
-            Subscriber::Straggler(_) => None,
+            // The group controller looks again each second, and the gateway after each answer.
+            Subscriber::Straggler(_) | Subscriber::Gateway(..) => None,
         }));
     };
     Arc::new(Cloud::new(cloud_settings, metrics, wake).await)

@@ -1,3 +1,4 @@
 //! What every replica answers over HTTP.
 
+pub mod gateway;
 pub mod probes;

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! `/metrics`, `/healthz`, `/readyz` and `/gatewayz`.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::{StatusCode, header};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::cloud::Cloud;
 use crate::k8s::Fleet;
@@ -23,6 +23,7 @@ pub struct Probes {
     pub fleet: Arc<Fleet>,
     /// Set once the region is known, which probes do not wait for.
     pub cloud: OnceLock<Arc<Cloud>>,
+    pub gateway: Option<SocketAddr>,
 }
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
@@ -45,6 +46,7 @@ pub async fn serve(listener: TcpListener, probes: Arc<Probes>) {
         .route("/metrics", get(metrics))
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
+        .route("/gatewayz", get(gatewayz))
         .with_state(probes);
     if let Err(error) = axum::serve(listener, router).await {
         tracing::error!(%error, "cannot serve metrics and health");
@@ -71,6 +73,21 @@ async fn healthz(State(probes): State<Arc<Probes>>) -> Response {
 
 async fn readyz(State(probes): State<Arc<Probes>>) -> Response {
     verdict(probes.health.readiness(probes.fleet.queue.len()))
+}
+
+/// Neither the API server nor AWS plays a part: the gateway holds requests through their outages.
+async fn gatewayz(State(probes): State<Arc<Probes>>) -> Response {
+    let Some(address) = probes.gateway else {
+        let why = "the gateway is off; --ec2-gateway-address turns it on\n";
+        return (StatusCode::NOT_FOUND, why).into_response();
+    };
+    if probes.cloud.get().is_none() {
+        return verdict(Err("the region is not known yet".to_owned()));
+    }
+    match TcpStream::connect(address).await {
+        Ok(_) => format!("ok {address}\n").into_response(),
+        Err(error) => verdict(Err(format!("cannot connect to {address}: {error}"))),
+    }
 }
 
 fn verdict(result: Result<(), String>) -> Response {

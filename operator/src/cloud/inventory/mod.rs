@@ -12,8 +12,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_crds::InstanceId;
 use tokio::time::Instant;
 
+use super::excerpts::Excerpts;
 use crate::model::{Absence, Answer, Instance, Interest, Key, Priority, Subscriber, Want};
 pub use batching::{Batch, Demand};
 
@@ -49,6 +51,14 @@ struct Subscription {
 struct Refresh {
     started: Instant,
     outstanding: usize,
+}
+
+impl Entry {
+    fn serves_gateway(&self) -> bool {
+        self.subscribers
+            .iter()
+            .any(|one| one.subscriber.is_gateway())
+    }
 }
 
 impl Inventory {
@@ -105,6 +115,9 @@ impl Inventory {
             entry
                 .subscribers
                 .retain(|known| known.subscriber != *subscriber);
+            if let Some(answer) = entry.answer.as_mut().filter(|_| subscriber.is_gateway()) {
+                answer.excerpt = None;
+            }
         }
         self.reindex(&key);
     }
@@ -176,6 +189,31 @@ impl Inventory {
         woken
     }
 
+    pub fn wanted_by_gateway(&self, batch: &Batch) -> HashSet<InstanceId> {
+        let wanted = batch
+            .keys
+            .iter()
+            .filter_map(|key| match (key, self.entries.get(key)?) {
+                (Key::Id(id), entry) if entry.serves_gateway() => Some(id.clone()),
+                _ => None,
+            });
+        wanted.collect()
+    }
+
+    /// Adds each excerpt to the answer that it was cut from, and to no other.
+    pub fn attach(&mut self, batch: &Batch, excerpts: Excerpts) {
+        for (id, excerpt) in excerpts {
+            let entry = self
+                .entries
+                .get_mut(&Key::Id(id))
+                .filter(|entry| entry.serves_gateway());
+            let answer = entry.and_then(|entry| entry.answer.as_mut());
+            if let Some(answer) = answer.filter(|one| one.requested_at == batch.requested_at) {
+                answer.excerpt = Some(Arc::new(excerpt));
+            }
+        }
+    }
+
     /// Puts a failed batch back, apart from the ids that the error called unknown.
     pub fn release(&mut self, batch: &Batch, unknown: &[Key], now: Instant) -> Vec<Subscriber> {
         let mut woken = Vec::new();
@@ -241,6 +279,7 @@ impl Inventory {
             received_at: now,
             instances,
             absence,
+            excerpt: None,
         });
         entry.in_flight = false;
         for subscription in &mut entry.subscribers {

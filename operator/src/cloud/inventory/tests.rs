@@ -1,5 +1,3 @@
-use muster_crds::InstanceId;
-
 use super::*;
 use crate::cloud::routes::Route;
 use crate::plan::tests::instance;

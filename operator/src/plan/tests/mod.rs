@@ -176,6 +176,7 @@ impl Case {
             received_at: self.now,
             instances,
             absence,
+            excerpt: None,
         });
     }
 
