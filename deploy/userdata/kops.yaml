@@ -23,7 +23,8 @@ spec:
         spec:
           join:
             beside: kops
-          # Where kops sets no node IP (most overlay networks), complete the report with:
-          # node: {ipFamilies: [ipv4]}
+          # A report needs a node IP, and under most networks kops sets none. Its own always wins.
+          node:
+            ipFamilies: [ipv4]
         CONFIG
         /opt/muster/bin/nodeup install

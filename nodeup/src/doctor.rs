@@ -59,8 +59,10 @@ pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -
     let config = config.as_ref();
 
     imds.renew_deadline();
-    let node = config.map_or_else(Node::default, |config| config.spec.node.clone());
-    let report = Report::read(imds, &node).await;
+    let report = match config {
+        Some(config) => Report::for_config(imds, config).await,
+        None => Report::read(imds, &Node::default()).await,
+    };
     let has_imds = report.is_ok();
     findings.show("IMDS", report.map(|report| Some(describe(&report))))?;
     findings.show("config", config_finding)?;

@@ -30,7 +30,7 @@ pub async fn configure(config: &Config, host: &Host, imds: &mut Imds) -> Result<
     if config.is_beside() {
         units = units::apply(config, host).await?;
     }
-    let report = Report::read(imds, &config.spec.node).await?;
+    let report = Report::for_config(imds, config).await?;
     if !config.is_beside() {
         refuse_a_strangers_node(&report, host)?;
         units = units::apply(config, host).await?;

@@ -7,6 +7,7 @@ use muster_crds::names;
 use muster_crds::node_config::{IpFamily, NameStyle, Node};
 use tracing::warn;
 
+use crate::config::Config;
 use crate::instance::facts::{self, Facts};
 use crate::instance::imds::Imds;
 
@@ -22,6 +23,21 @@ impl Report {
     /// Asks IMDS only for what `node` calls for.
     pub async fn read(imds: &mut Imds, node: &Node) -> Result<Self> {
         let facts = Facts::read(imds).await?;
+        Self::complete(facts, imds, node).await
+    }
+
+    /// Beside another bootstrapper our node IP only fills in for theirs, so a config that asks for
+    /// IPv4 does not cost an IPv6-only instance its report.
+    pub async fn for_config(imds: &mut Imds, config: &Config) -> Result<Self> {
+        let facts = Facts::read(imds).await?;
+        let mut node = config.spec.node.clone();
+        if config.is_beside() && facts.ipv4.is_none() {
+            node.ip_families.clear();
+        }
+        Self::complete(facts, imds, &node).await
+    }
+
+    async fn complete(facts: Facts, imds: &mut Imds, node: &Node) -> Result<Self> {
         if facts.zone_id.is_none() {
             warn!("IMDS has no zone id; the operator will ask EC2 for it");
         }

@@ -1,6 +1,9 @@
 //! Running beside kops and nodeadm.
 
+use muster_testbed::cloud::Interface;
+
 use crate::folder_node::*;
+use crate::shipped;
 
 const KOPS: &str = "join: {beside: kops}";
 const NODEADM_DROP_IN: &str = "etc/systemd/system/nodeadm-run.service.d/90-muster.conf";
@@ -33,6 +36,35 @@ fn only_the_report_is_added_and_their_files_stay() {
             .iter()
             .all(|call| call == "daemon-reload")
     );
+}
+
+#[test]
+fn the_shipped_kops_config_completes_the_report_in_every_kind_of_subnet() {
+    let script = shipped::userdata("kops.yaml", "", "");
+    let config = script
+        .split("CONFIG")
+        .nth(1)
+        .unwrap()
+        .trim_start_matches('\'');
+    for addresses in [
+        &["10.0.0.5"][..],
+        &["10.0.0.5", "2001:db8::a"],
+        &["2001:db8::a"],
+    ] {
+        let node = FolderNode::new(&[]);
+        node.write("etc/muster/nodeup.yaml", config);
+        node.update(|instance| instance.interfaces = vec![Interface::new(0, 0, addresses)]);
+        node.run();
+        let (flags, default) = (node.read(FLAGS), format!("--node-ip={}", addresses[0]));
+        assert!(
+            flags.contains("--provider-id=") && flags.contains(&default),
+            "{flags}"
+        );
+        assert!(
+            node.read(DROP_IN)
+                .contains("$MUSTER_KUBELET_DEFAULTS \"$DAEMON_ARGS\"")
+        );
+    }
 }
 
 #[test]

@@ -86,7 +86,7 @@ async fn beside_kops_the_kubelet_starts_with_nodeup_working_or_broken() {
 #[ignore = "needs kubelet, containerd and curl; .ci/run runs it"]
 async fn beside_kops_our_node_ip_fills_in_and_never_beats_theirs() {
     let cluster = Cluster::start(&[]).await;
-    cluster.first_boot(&cluster.userdata("kops.yaml", &["node: {ipFamilies: [ipv4]}"]));
+    cluster.first_boot(&cluster.userdata("kops.yaml", &[]));
     start_as_kops(&cluster, "");
     cluster.joined(cluster.id(), "report").await;
 
