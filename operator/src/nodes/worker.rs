@@ -149,6 +149,9 @@ impl Workers {
         let started = Instant::now();
         let result = api.write_node(write, node, resource_version).await;
         self.fleet.with(&node.name, |record| {
+            if result.is_ok() {
+                record.history.note_write(write, node, Instant::now());
+            }
             if let Some(timeline) = &mut record.timeline {
                 timeline.note_write(write.kind(), started, result.is_ok());
             }

@@ -27,6 +27,7 @@ pub enum Diagnosis {
     InvalidTags(String),
     UnprovenIdentity,
     LabelsCorrected(String),
+    LabelContested(String),
     WriteRefused(String),
 }
 
@@ -49,6 +50,7 @@ impl Diagnosis {
             Self::InvalidTags(_) => "InvalidLabelTag",
             Self::UnprovenIdentity => "UnprovenIdentity",
             Self::LabelsCorrected(_) => "LabelsCorrected",
+            Self::LabelContested(_) => "LabelContested",
             Self::WriteRefused(_) => "WriteRefused",
         }
     }
@@ -154,6 +156,11 @@ impl fmt::Display for Diagnosis {
             Self::LabelsCorrected(list) => write!(
                 out,
                 "Labels were corrected from EC2: {list}. Check the kubelet's --node-labels."
+            ),
+            Self::LabelContested(list) => write!(
+                out,
+                "Another controller keeps changing labels back, so they are left to it for an hour: \
+                 {list}. Under kops, look for a node-template/label tag with that key."
             ),
             Self::WriteRefused(error) => write!(
                 out,

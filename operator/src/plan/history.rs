@@ -7,12 +7,16 @@ use jiff::Timestamp;
 use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
 use tokio::time::Instant;
 
-use super::Diagnosis;
+use super::{Diagnosis, Write};
 use crate::model::{Instance, InstanceState, Lane, Node, Readiness, Revision};
 use crate::retry::Backoff;
 
 /// Events expire after an hour; a lasting problem should always have one.
 const WARNING_REPEAT: Duration = Duration::from_secs(30 * 60);
+/// As long as kops-controller caches an instance's tags.
+const TRUCE: Duration = Duration::from_secs(3600);
+/// Once may be a person's slip. Whoever undoes the second too is a controller.
+const CORRECTIONS_BEFORE_TRUCE: usize = 2;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_WHEN_REFUSED: Duration = Duration::from_secs(60);
@@ -33,6 +37,8 @@ pub struct History {
     /// terminated, or it brought another node IP.
     pub outlived_instance: bool,
     pub failing: Option<Box<Failing>>,
+    /// Labels that we wrote over somebody's change: the key, and when, the latest last.
+    corrections: Vec<(String, Instant)>,
     /// The Event reasons that were raised, and when.
     warned: Vec<(&'static str, Instant)>,
 }
@@ -58,6 +64,7 @@ impl History {
             posted_at,
             outlived_instance: false,
             failing: None,
+            corrections: Vec::new(),
             warned: Vec::new(),
         }
     }
@@ -96,6 +103,26 @@ impl History {
             }
         }
         true
+    }
+
+    /// Takes note of a write that succeeded on `node`.
+    pub fn note_write(&mut self, write: &Write, node: &Node, now: Instant) {
+        self.corrections.retain(|(_, at)| now < *at + TRUCE);
+        let keys = write
+            .changes()
+            .into_iter()
+            .flat_map(|one| one.labels.keys());
+        let may_be_removed = self.label_removed > self.first_seen;
+        let corrected = keys.filter(|key| may_be_removed || node.label(key).is_some());
+        self.corrections
+            .extend(corrected.map(|key| (key.clone(), now)));
+    }
+
+    /// Until when to leave this label to whoever keeps changing it.
+    pub(super) fn truce(&self, key: &str, now: Instant) -> Option<Instant> {
+        let corrections = self.corrections.iter().filter(|(known, _)| known == key);
+        let (_, at) = corrections.rev().nth(CORRECTIONS_BEFORE_TRUCE - 1)?;
+        Some(*at + TRUCE).filter(|until| now < *until)
     }
 
     /// Retries of refused writes must not keep all other work waiting.

@@ -7,6 +7,7 @@ use muster_crds::names::{
     LABEL_BETA_INSTANCE_TYPE, LABEL_BETA_REGION, LABEL_BETA_ZONE, LABEL_INSTANCE_TYPE,
     LABEL_NETWORK_LAYER_PREFIX, LABEL_REGION, LABEL_ZONE, LABEL_ZONE_ID,
 };
+use tokio::time::Instant;
 
 use super::{Diagnosis, Situation};
 use crate::model::{Instance, Node};
@@ -67,6 +68,25 @@ pub fn from_instance(
 pub fn differing(node: &Node, mut wanted: Labels) -> Labels {
     wanted.retain(|key, value| node.label(key) != Some(value));
     wanted
+}
+
+/// Drops the labels that another controller keeps changing back. Returns the Warning about them,
+/// and when to try one again.
+pub fn concede(situation: &Situation<'_>, labels: &mut Labels) -> Option<(Diagnosis, Instant)> {
+    let Situation {
+        node, history, now, ..
+    } = *situation;
+    let until = labels
+        .keys()
+        .filter_map(|key| history.truce(key, now))
+        .min()?;
+    let contested = labels.extract_if(.., |key, _| history.truce(key, now).is_some());
+    let contested = contested.map(|(key, ours)| match node.label(&key) {
+        Some(theirs) => format!("{key} is {theirs:?} and should be {ours:?}"),
+        None => format!("{key} is missing and should be {ours:?}"),
+    });
+    let list = capped(&contested.collect::<Vec<String>>().join(", "));
+    Some((Diagnosis::LabelContested(list), until))
 }
 
 pub fn has_topology(node: &Node) -> bool {

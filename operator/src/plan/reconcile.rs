@@ -63,7 +63,8 @@ pub fn with_instance(
     let named_after_it =
         *node.name == *instance.id.as_str() || *node.name == instance.private_dns_name;
     let proven = named_after_it && instance.is_in_cluster(situation.cluster_id);
-    let (labels, tag_advice) = labels::from_instance(situation, instance, proven);
+    let (mut labels, tag_advice) = labels::from_instance(situation, instance, proven);
+    let contest = labels::concede(situation, &mut labels);
     let new_addresses = (wanted.list != node.addresses).then_some(wanted.list);
 
     // Whoever changed the Node since we asked may know better than the answer does.
@@ -118,6 +119,10 @@ pub fn with_instance(
     }
     plan.warnings
         .extend(wanted.advice.into_iter().chain(tag_advice));
+    if let Some((warning, until)) = contest {
+        plan.warnings.push(warning);
+        plan.replan_by(until);
+    }
     // EC2 can list a new instance before it has a name.
     let incomplete = instance.private_dns_name.is_empty();
     let want = incomplete.then(|| situation.ask_again(answer, history.first_seen));

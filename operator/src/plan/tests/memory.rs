@@ -153,3 +153,35 @@ fn a_warning_is_repeated_every_half_hour_and_advice_never() {
         (false, None)
     );
 }
+
+#[test]
+fn a_label_that_is_changed_back_twice_is_left_alone_for_an_hour() {
+    let undoings: [fn(&mut Node); 2] = [
+        |node| drop(node.labels.insert(LABEL_ZONE_ID.into(), "theirs".into())),
+        |node| drop(node.labels.remove(LABEL_ZONE_ID)),
+    ];
+    for undo in undoings {
+        let mut case = Case::at_rest(Ready);
+        for writes in [1, 1, 0] {
+            case.now += SECOND;
+            case.sees(None, undo);
+            assert_eq!(case.want().is_some(), writes > 0, "a fight costs no call");
+            case.hears(instance("i-1"));
+            assert_eq!(case.settle().len(), writes);
+        }
+        assert_eq!(case.warnings(), ["LabelContested"]);
+        case.set_label(LABEL_BETA_ZONE, "a-slip");
+        assert_eq!(
+            case.settle(),
+            ["update"],
+            "other labels are still corrected"
+        );
+        case.now = case.start + HALF_AN_HOUR * 2;
+        assert_eq!(
+            (case.settle(), case.plan().replan_at),
+            (vec![], Some(case.now + SECOND))
+        );
+        case.now += SECOND;
+        assert_eq!(case.settle(), ["update"]);
+    }
+}

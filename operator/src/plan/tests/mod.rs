@@ -218,6 +218,7 @@ impl Case {
                     || node.internal_ip_index().is_some(),
                 "initialised without an InternalIP"
             );
+            self.history.note_write(&write, &self.node, self.now);
             self.node = node;
         }
         kinds
