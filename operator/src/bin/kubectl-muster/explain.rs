@@ -25,7 +25,7 @@ const MAX_WARNINGS: usize = 5;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report<'a> {
+struct Explanation<'a> {
     node: Option<&'a str>,
     instance_id: Option<&'a str>,
     group: Option<&'a str>,
@@ -64,7 +64,7 @@ pub async fn run(connection: &Connection, name: &str, output: Output) -> Result<
         message: warning.message.clone(),
     }));
     warnings.truncate(MAX_WARNINGS);
-    let report = Report {
+    let report = Explanation {
         node: subject.node.map(|node| node.name.as_str()),
         instance_id: subject.instance_id(),
         group: subject.group,
@@ -170,7 +170,7 @@ fn not_found(cluster: &Cluster, name: &str, now: Timestamp) -> String {
     paragraph("", &message) + &doubts.collect::<String>()
 }
 
-fn render(report: &Report, now: Timestamp) -> String {
+fn render(report: &Explanation, now: Timestamp) -> String {
     let names = [
         ("Node:", report.node),
         ("Instance:", report.instance_id),

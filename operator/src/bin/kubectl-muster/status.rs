@@ -31,7 +31,7 @@ const FUNNEL: [(&str, Count); 7] = [
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report<'a> {
+struct Overview<'a> {
     groups: Vec<Group<'a>>,
     totals: BTreeMap<&'static str, u64>,
     straggler_counts: BTreeMap<&'a str, u64>,
@@ -90,7 +90,7 @@ pub async fn run(connection: &Connection, watch: bool, output: Output) -> Result
     }
 }
 
-fn report(cluster: &Cluster, now: Timestamp) -> Report<'_> {
+fn report(cluster: &Cluster, now: Timestamp) -> Overview<'_> {
     // Statuses are written one by one, so they can differ for a moment. Bad news wins.
     let health = |api: fn(&NodeGroupStatus) -> ApiHealth| {
         let all = cluster.distinct_statuses().map(api);
@@ -104,7 +104,7 @@ fn report(cluster: &Cluster, now: Timestamp) -> Report<'_> {
             .converged()
             .map_or("NoStatus", |condition| &condition.reason),
     });
-    Report {
+    Overview {
         groups: groups.collect(),
         totals: FUNNEL
             .map(|(name, count)| (name, cluster.total(count)))
@@ -117,7 +117,7 @@ fn report(cluster: &Cluster, now: Timestamp) -> Report<'_> {
     }
 }
 
-fn render(report: &Report, now: Timestamp) -> String {
+fn render(report: &Overview, now: Timestamp) -> String {
     let mut sections = Vec::new();
     if !report.groups.is_empty() {
         sections.push(table(&rows(report)).join("\n") + "\n");
@@ -145,7 +145,7 @@ fn render(report: &Report, now: Timestamp) -> String {
     sections.join("\n")
 }
 
-fn rows(report: &Report) -> Vec<Vec<String>> {
+fn rows(report: &Overview) -> Vec<Vec<String>> {
     let row = |name: &str, counts: [String; 7], rest: [String; 3]| {
         [&[name.to_owned()][..], &counts, &rest].concat()
     };

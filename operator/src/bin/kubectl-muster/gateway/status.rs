@@ -28,7 +28,7 @@ pub enum Usage {
 }
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct GatewayOverview<'a> {
     pub state: Usage,
     /// The gateway that the DaemonSet gives to new pods.
     endpoint: Option<String>,
@@ -62,7 +62,7 @@ pub async fn run(connection: &Connection, mut watches: Watches, output: Output) 
     Ok(report.problems.is_empty())
 }
 
-pub fn report<'a>(cluster: &'a Cluster, answers: &Answers) -> Report<'a> {
+pub fn report<'a>(cluster: &'a Cluster, answers: &Answers) -> GatewayOverview<'a> {
     let pairings = pairings(cluster);
     let template = cluster.pod_template();
     let next = template.and_then(|template| template.gateway);
@@ -80,7 +80,7 @@ pub fn report<'a>(cluster: &'a Cluster, answers: &Answers) -> Report<'a> {
             .map(|managers| format!("{VARIABLE} was set by {managers}.")),
         unasked(answers),
     ];
-    Report {
+    GatewayOverview {
         state: usage(cluster),
         endpoint: next.map(kops::url),
         nodes: pairings.iter().map(|p| row(p, answers)).collect(),
@@ -123,7 +123,7 @@ fn row<'a>(pairing: &Pairing<'a>, answers: &Answers) -> Row<'a> {
     }
 }
 
-fn render(report: &Report, now: Timestamp) -> String {
+fn render(report: &GatewayOverview, now: Timestamp) -> String {
     let yes_or_no = |yes| if yes { "yes" } else { "no" };
     let heading = [
         "NODE",

@@ -30,7 +30,7 @@ enum Ending {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct SwitchSummary {
     result: Ending,
     /// What was asked for; none stands for EC2 itself.
     endpoint: Option<String>,
@@ -90,7 +90,7 @@ async fn carry_out(
         options,
         watches,
         rollout: Rollout::default(),
-        report: Report::default(),
+        report: SwitchSummary::default(),
     };
     match plan {
         Ok(switch) => run.report.result = run.switch(switch).await?,
@@ -108,7 +108,7 @@ struct Run<'a> {
     options: &'a SwitchOptions,
     watches: Watches,
     rollout: Rollout,
-    report: Report,
+    report: SwitchSummary,
 }
 
 /// Why a rollout stopped short.
@@ -233,7 +233,7 @@ fn say(progress: &str) {
     let _ = writeln!(std::io::stderr(), "{progress}");
 }
 
-fn render(report: &Report, watches: &Watches) -> String {
+fn render(report: &SwitchSummary, watches: &Watches) -> String {
     let (target, edit) = match &report.endpoint {
         Some(url) => (
             format!("the gateway at {url}"),
