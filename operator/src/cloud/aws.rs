@@ -5,9 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_config::sts::AssumeRoleProvider;
-use aws_config::{Region, SdkConfig};
-use aws_sdk_ec2::config::SharedCredentialsProvider;
 use aws_sdk_ec2::config::retry::RetryConfig;
 use aws_sdk_ec2::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ec2::types::Filter;
@@ -16,7 +13,7 @@ use tokio::time::Instant;
 
 use super::routes::Route;
 use super::xml::{Capture, WholeAnswers};
-use super::{CloudError, CloudSettings, ErrorKind, Limiter, Permit, Quota, convert};
+use super::{CloudError, CloudSettings, ErrorKind, Limiter, Permit, Quota, connect, convert};
 use crate::model::{CLUSTER_TAG_PREFIX, Instance, Key, ScalingGroup};
 use crate::observe::Metrics;
 use crate::text::{capped, error_chain};
@@ -89,17 +86,7 @@ impl Operation {
 impl Aws {
     /// Makes no call.
     pub async fn new(settings: &CloudSettings, metrics: Arc<Metrics>) -> Self {
-        let mut config: SdkConfig = aws_config::from_env()
-            .region(Region::new(settings.region.clone()))
-            .load()
-            .await;
-        if let Some(role_arn) = &settings.role_arn {
-            let role = AssumeRoleProvider::builder(role_arn)
-                .session_name("muster-operator")
-                .configure(&config);
-            let role = SharedCredentialsProvider::new(role.build().await);
-            config = config.into_builder().credentials_provider(role).build();
-        }
+        let config = connect::sdk_config(settings).await;
         // Per service: on the shared config this would also stop the credential providers' retries.
         let ec2 = aws_sdk_ec2::config::Builder::from(&config).retry_config(RetryConfig::disabled());
         let auto_scaling = aws_sdk_autoscaling::config::Builder::from(&config)

@@ -2,6 +2,7 @@
 //! they want; the tasks here ask, under one `Limiter`, and wake those whose answers have come.
 
 mod aws;
+mod connect;
 mod convert;
 mod error;
 mod excerpts;

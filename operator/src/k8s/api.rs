@@ -4,12 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use http::{Method, StatusCode, header};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::Client;
 use kube::core::Status;
-use kube::{Client, Config};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,7 +18,6 @@ use crate::text::{capped, error_chain};
 
 /// A write takes milliseconds; this leaves room for an admission webhook's ten seconds.
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: u64 = 30;
 const JSON: &str = "application/json";
 
@@ -54,37 +51,6 @@ pub struct Api {
     fence: Arc<Fence>,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
-}
-
-/// Reads the kubeconfig or the service account, and connects to nothing.
-pub async fn load_config(kubeconfig: Option<&str>) -> Result<Config> {
-    let mut config = match kubeconfig.filter(|path| !path.is_empty()) {
-        Some(path) => read_kubeconfig(path)
-            .await
-            .with_context(|| format!("--kubeconfig={path}"))?,
-        None => Config::incluster().context("not running in a pod; pass --kubeconfig=FILE")?,
-    };
-    config.default_retry = false;
-    config.connect_timeout = Some(CONNECT_DEADLINE);
-    // The API server also takes the field manager's name from this.
-    let agent = concat!("muster-operator/", env!("CARGO_PKG_VERSION"));
-    config
-        .headers
-        .push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
-    Ok(config)
-}
-
-async fn read_kubeconfig(path: &str) -> Result<Config> {
-    let file = Kubeconfig::read_from(path).map_err(|error| match error {
-        // The parser's message quotes the file, which holds credentials.
-        kube::config::KubeconfigError::Parse(_) => {
-            anyhow::anyhow!(
-                "this is no valid kubeconfig; `kubectl --kubeconfig FILE config view` shows why"
-            )
-        }
-        other => other.into(),
-    })?;
-    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
 }
 
 impl Call {
