@@ -1,6 +1,7 @@
 //! Muster's operator. Its interface is the command line of `muster-operator`; see the manual.
 //! docs/architecture.md describes the layers.
 
+mod admission;
 mod cloud;
 mod config;
 mod groups;
@@ -15,6 +16,7 @@ mod run;
 mod serve;
 mod text;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -27,19 +29,10 @@ pub fn main() -> ExitCode {
     let flags = config::Flags::parse();
     let as_json = matches!(flags.log_format, config::LogFormat::Json);
     observe::logs::init(as_json, flags.verbosity);
-    let result = config::Settings::load(flags).and_then(|settings| {
-        let threads = std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(MAX_THREADS);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(run::run(settings));
-        // Nothing left is worth waiting for, and a deposed leader must be gone now.
-        runtime.shutdown_background();
-        result
-    });
+    let result = match flags.command {
+        Some(config::Command::AdmissionPolicy(flags)) => print_policy(flags),
+        None => config::Settings::load(flags).and_then(operate),
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -47,4 +40,28 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn operate(settings: config::Settings) -> anyhow::Result<()> {
+    let threads = std::thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(run::run(settings));
+    // Nothing left is worth waiting for, and a deposed leader must be gone now.
+    runtime.shutdown_background();
+    result
+}
+
+fn print_policy(flags: config::PolicyFlags) -> anyhow::Result<()> {
+    let manifest = admission::manifest(&admission::Options {
+        api_version: &flags.api_version,
+        region: &flags.region,
+        selector: &flags.node_selector.unwrap_or_default(),
+        require_cloud_verification: flags.require_cloud_verification,
+    });
+    Ok(std::io::stdout().write_all(manifest.as_bytes())?)
 }

@@ -55,7 +55,9 @@ mod wait;
 pub use background::Task;
 pub use cloud::Cloud;
 pub use command::run_until_interrupted;
-pub use control_plane::{ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts};
+pub use control_plane::{
+    ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts, admission_policy,
+};
 pub use fleet::{Boot, Fleet, HollowNode};
 pub use isolation::enter_isolation;
 pub use node_object::{Ready, has_taint, is_initialized};

@@ -4,10 +4,10 @@ use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use clap::{ArgAction, Args, Parser, ValueEnum};
-use muster_crds::labels::{is_dns_subdomain, is_label_key, is_label_value};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use muster_crds::labels::is_dns_subdomain;
 
-use crate::model::{Controllers, region_prefix};
+use crate::model::{Controllers, Selector, region_prefix};
 
 /// Far above any sensible setting, and far below where adding to an `Instant` overflows.
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -17,7 +17,11 @@ const MAX_COUNT: u64 = 10_000;
 /// background and removes the dead ones.
 #[derive(Debug, Parser)]
 #[command(name = "muster-operator", version, args_override_self = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     /// The kubeconfig to use [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<String>,
@@ -115,6 +119,31 @@ pub struct Flags {
     /// From 4 on, each write and AWS call is logged
     #[arg(short = 'v', long = "v", value_name = "LEVEL", default_value_t = 0)]
     pub verbosity: u8,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Print the MutatingAdmissionPolicy with which the API server itself initialises a Node that
+    /// registers with a complete report
+    #[command(args_override_self = true)]
+    AdmissionPolicy(PolicyFlags),
+}
+
+#[derive(Debug, Args)]
+pub struct PolicyFlags {
+    /// The cluster's AWS region
+    #[arg(long, value_parser = region)]
+    pub region: String,
+    /// v1 from Kubernetes 1.36, v1beta1 from 1.34, v1alpha1 from 1.32
+    #[arg(long, value_name = "VERSION", default_value = "v1beta1", value_parser = ["v1", "v1beta1", "v1alpha1"])]
+    pub api_version: String,
+    /// Leave alone the Nodes that this label selector does not match
+    #[arg(long, value_name = "SELECTOR")]
+    pub node_selector: Option<Selector>,
+    /// Initialise no Node, so that each waits for EC2's answer
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
+          require_equals = true, action = ArgAction::Set, value_parser = boolean, value_name = "BOOL")]
+    pub require_cloud_verification: bool,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -221,32 +250,7 @@ fn loopback_address(text: &str) -> Result<SocketAddr, &'static str> {
 
 /// Checked here because the API server would refuse a bad one only when we list, for ever.
 fn selector(text: &str) -> Result<String, String> {
-    let mut depth = 0_i32;
-    let terms = text.split(|c: char| {
-        depth += i32::from(c == '(') - i32::from(c == ')');
-        c == ',' && depth == 0
-    });
-    match terms.map(str::trim).find(|term| !is_selector_term(term)) {
-        Some(term) if !text.is_empty() => Err(format!(
-            "{term:?} is not one of key=value, key!=value, key, !key, key in (a,b), key notin (a,b)"
-        )),
-        _ => Ok(text.to_owned()),
-    }
-}
-
-fn is_selector_term(term: &str) -> bool {
-    if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
-        let words: Vec<&str> = head.split_whitespace().collect();
-        return matches!(words[..], [key, "in" | "notin"] if is_label_key(key))
-            && values.split(',').all(|value| is_label_value(value.trim()));
-    }
-    match ["!=", "==", "="]
-        .iter()
-        .find_map(|operator| term.split_once(operator))
-    {
-        Some((key, value)) => is_label_key(key.trim()) && is_label_value(value.trim()),
-        None => is_label_key(term.strip_prefix('!').unwrap_or(term).trim()),
-    }
+    text.parse::<Selector>().map(|_| text.to_owned())
 }
 
 #[cfg(test)]

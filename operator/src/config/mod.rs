@@ -7,7 +7,7 @@ mod flags;
 use anyhow::{Context, Result, ensure};
 
 use cloud_config::CloudConfig;
-pub use flags::{Flags, LogFormat};
+pub use flags::{Command, Flags, LogFormat, PolicyFlags};
 
 use crate::model::{IpFamily, Policy};
 

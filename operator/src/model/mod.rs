@@ -4,6 +4,7 @@ mod cloud;
 mod excerpt;
 mod node;
 mod policy;
+mod selector;
 
 pub use cloud::*;
 pub use excerpt::*;
@@ -13,3 +14,4 @@ pub use policy::*;
 /// The server ends each watch after this long, and one that is silent for 5 s more is dropped.
 /// kube's default would hide a dead connection for five minutes.
 pub const WATCH_SECONDS: u32 = 20;
+pub use selector::{Requirement, Selector};

@@ -1,5 +1,6 @@
 //! A real etcd and kube-apiserver on loopback.
 
+mod admission;
 mod pki;
 mod servers;
 mod writes;
@@ -12,6 +13,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+pub use admission::admission_policy;
 pub(crate) use pki::Authority;
 pub use pki::Kubeconfig;
 pub use writes::{ApiWrite, WriteCounts};

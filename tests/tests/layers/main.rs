@@ -33,7 +33,7 @@ const CRATES: &[(&str, Layers)] = &[
             &["config"],
             &["groups", "nodes", "serve"],
             &["cloud", "k8s"],
-            &["plan"],
+            &["admission", "plan"],
             &["observe"],
             &["model", "rate", "retry", "text"],
         ],

@@ -1,0 +1,44 @@
+//! The admission policy, with which the API server does what `initialize_from_report` plans.
+
+use serde_json::{Value, json};
+
+use crate::model::{Requirement, Selector};
+
+/// The chart fills in the same file.
+const TEMPLATE: &str = include_str!("../../deploy/chart/files/admission-policy.yaml");
+const CONDITIONS: &str = "  matchConditions:\n";
+const NEVER: &str = "    - name: require-cloud-verification\n      expression: \"false\"\n";
+
+pub struct Options<'a> {
+    pub api_version: &'a str,
+    /// Goes into CEL as it is, so it must have been checked: letters, digits and dashes.
+    pub region: &'a str,
+    pub selector: &'a Selector,
+    pub require_cloud_verification: bool,
+}
+
+/// The policy and its binding, as YAML.
+pub fn manifest(options: &Options<'_>) -> String {
+    let manifest = TEMPLATE
+        .replace("${API_VERSION}", options.api_version)
+        .replace("${REGION}", options.region)
+        .replace("${SELECTOR}", &label_selector(options.selector).to_string());
+    if options.require_cloud_verification {
+        // Still a policy, so that applying it replaces one that believes reports.
+        return manifest.replace(CONDITIONS, &format!("{CONDITIONS}{NEVER}"));
+    }
+    manifest
+}
+
+fn label_selector(selector: &Selector) -> Value {
+    let expression = |(key, requirement): &(String, Requirement)| match requirement {
+        Requirement::In(values) => json!({"key": key, "operator": "In", "values": values}),
+        Requirement::NotIn(values) => json!({"key": key, "operator": "NotIn", "values": values}),
+        Requirement::Exists => json!({"key": key, "operator": "Exists"}),
+        Requirement::DoesNotExist => json!({"key": key, "operator": "DoesNotExist"}),
+    };
+    match &selector.0[..] {
+        [] => json!({}),
+        terms => json!({"matchExpressions": terms.iter().map(expression).collect::<Value>()}),
+    }
+}

@@ -1,0 +1,6 @@
+//! The admission policy, on the real API server.
+
+mod cases;
+mod generate;
+mod parity;
+mod support;
