@@ -200,3 +200,21 @@ async fn absence_is_asked_about_anew_for_each_request_and_never_kept() {
     cloud.put(unknown.clone());
     gateway.expect_record(&cloud, &unknown.id).await;
 }
+
+#[tokio::test]
+async fn a_record_that_ec2_has_yet_to_fill_in_is_not_served_again() {
+    let cloud = Cloud::start().unwrap();
+    let gateway = Gateway::without_cluster(&cloud).await;
+    let gaps: [fn(&mut Instance); 3] = [
+        |instance| instance.state = State::Pending,
+        |instance| instance.private_dns_name.clear(),
+        |instance| instance.tags.clear(),
+    ];
+    for gap in gaps {
+        let finished = cloud.launch();
+        cloud.update(&finished.id, gap);
+        gateway.expect_record(&cloud, &finished.id).await;
+        cloud.put(finished.clone());
+        gateway.expect_record(&cloud, &finished.id).await;
+    }
+}
