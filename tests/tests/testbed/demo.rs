@@ -139,3 +139,16 @@ async fn a_boot_through_kops_says_that_it_uses_a_stand_in() -> Result<()> {
     assert!(!output.contains(" 0 by kops-controller"), "{output}");
     Ok(())
 }
+
+#[tokio::test]
+async fn with_the_gateway_kops_makes_no_call() -> Result<()> {
+    let output = output_of(&["--nodes=10", "--gateway", "--cloud=scarce"]).await?;
+    for line in [
+        "10 nodes schedulable",
+        "0 refusals",
+        " 0 by kops-controller",
+    ] {
+        assert!(output.contains(line), "{line:?} in\n{output}");
+    }
+    Ok(())
+}
