@@ -218,7 +218,7 @@ impl Stage {
     }
 }
 
-/// A rival is stopped once the target's ratio has been shown.
+/// Upstream is stopped once the target's ratio has been shown.
 fn default_limit(bench: &Bench, cell: Cell, launch: Duration) -> Duration {
     let ours = Cell {
         contender: Contender::Muster,
@@ -227,6 +227,8 @@ fn default_limit(bench: &Bench, cell: Cell, launch: Duration) -> Duration {
     let ours = Sample::of(&bench.series, ours).and_then(|ours| ours.median(|run| run.last));
     match cell.contender {
         Contender::Floor | Contender::Muster => 2 * (launch + BLACKOUT),
+        // Twice what kops's own calls take at the healthy refill rate, and a few pauses.
+        Contender::MusterNoGateway => 15 * launch + 2 * BLACKOUT,
         _ => {
             let ours = ours.map_or(launch, Duration::from_secs_f64);
             ours.mul_f64(KOPS_SPEEDUP) + Duration::from_secs(2)
