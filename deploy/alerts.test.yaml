@@ -86,3 +86,63 @@ tests:
             exp_annotations:
               summary: "Nodes that look dead, but that Muster does not dare to delete: 40."
               runbook: docs/runbooks.md#musterdeletionsheldback
+
+  - name: a replaced control-plane node is quiet, unless its gateway never starts
+    interval: 1m
+    input_series:
+      - series: muster_gateway_requests_total{action="DescribeInstances", outcome="answered", pod="stays"}
+        values: 0x60
+      - series: muster_gateway_requests_total{action="DescribeInstances", outcome="answered", pod="first"}
+        values: 0x4 stale
+      - series: muster_gateway_requests_total{action="DescribeInstances", outcome="answered", pod="second"}
+        values: _x15 0x9 stale
+    alert_rule_test:
+      - { alertname: MusterGatewayDown, eval_time: 14m }
+      - { alertname: MusterGatewayDown, eval_time: 22m }
+      - { alertname: MusterGatewayDown, eval_time: 39m }
+      - alertname: MusterGatewayDown
+        eval_time: 41m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: "Control-plane nodes that have lost their gateway: 1."
+              runbook: docs/runbooks.md#mustergatewaydown
+
+  - name: a minute's blackout is quiet, and each lasting way of not answering is not
+    interval: 1m
+    input_series:
+      - series: muster_gateway_requests_total{instance="brief", outcome="abandoned"}
+        values: 0 0 0 0 0 900x10
+      - series: muster_gateway_oldest_request_age_seconds{instance="brief"}
+        values: 0 0 0 0 5 65 0x10
+      - series: muster_gateway_requests_total{instance="busy", outcome="answered"}
+        values: 0+900x15
+      - series: muster_gateway_oldest_request_age_seconds{instance="held"}
+        values: 0+60x15
+      - series: muster_gateway_requests_total{instance="left", outcome="abandoned"}
+        values: 0+4x15
+      - series: muster_gateway_requests_total{instance="full", outcome="overloaded"}
+        values: 0+4x15
+      - series: muster_gateway_requests_total{instance="unserved", action="other", outcome="invalid"}
+        values: 0+4x15
+    alert_rule_test:
+      - { alertname: MusterGatewayNotAnswering, eval_time: 5m }
+      - alertname: MusterGatewayNotAnswering
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: held }
+            exp_annotations:
+              summary: The gateway at held leaves kops-controller without answers.
+              runbook: docs/runbooks.md#mustergatewaynotanswering
+          - exp_labels: { severity: critical, instance: left }
+            exp_annotations:
+              summary: The gateway at left leaves kops-controller without answers.
+              runbook: docs/runbooks.md#mustergatewaynotanswering
+          - exp_labels: { severity: critical, instance: full }
+            exp_annotations:
+              summary: The gateway at full leaves kops-controller without answers.
+              runbook: docs/runbooks.md#mustergatewaynotanswering
+          - exp_labels: { severity: critical, instance: unserved }
+            exp_annotations:
+              summary: The gateway at unserved leaves kops-controller without answers.
+              runbook: docs/runbooks.md#mustergatewaynotanswering

@@ -28,6 +28,12 @@ apiServer:
 # A port on the host, for /metrics, /healthz and /readyz.
 metricsPort: 10290
 
+# Answers kops-controller's EC2 lookups on this port of the host's loopback. Nothing calls it until
+# `kubectl muster gateway enable`. Run `kubectl muster gateway disable` before you change either.
+gateway:
+  enabled: false
+  port: 10291
+
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 # No memory limit: the need grows with the fleet, and a kill would come in the middle of a scale-up.

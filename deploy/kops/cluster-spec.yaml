@@ -12,7 +12,8 @@ spec:
             "autoscaling:DescribeAutoScalingGroups",
             "ec2:DescribeAvailabilityZones",
             "ec2:DescribeInstanceTopology",
-            "ec2:DescribeInstances"
+            "ec2:DescribeInstances",
+            "ec2:DescribeNetworkInterfaces"
           ],
           "Resource": "*"
         },

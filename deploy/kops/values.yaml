@@ -9,6 +9,8 @@ nodeLabelTagPrefix: k8s.io/cluster-autoscaler/node-template/label/
 apiServer:
   host: 127.0.0.1
   port: 443
+gateway:
+  enabled: true
 # The audience of the identity provider that kops creates.
 webIdentity:
   audience: amazonaws.com

@@ -37,3 +37,29 @@ groups:
         annotations:
           summary: "Nodes that look dead, but that Muster does not dare to delete: {{ $value }}."
           runbook: docs/runbooks.md#musterdeletionsheldback
+      - alert: MusterGatewayDown
+        # A pod that never starts has no series, so this compares with how many there have been.
+        # The series counted is one that each pod has, and only while it serves a gateway.
+        expr: |
+          max_over_time(count by (cluster) (muster_gateway_requests_total{action="DescribeInstances",outcome="answered"})[6h:1m])
+          - count by (cluster) (muster_gateway_requests_total{action="DescribeInstances",outcome="answered"}) > 0
+        # Longer than it takes to replace a control-plane node.
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Control-plane nodes that have lost their gateway: {{ $value }}."
+          runbook: docs/runbooks.md#mustergatewaydown
+      - alert: MusterGatewayNotAnswering
+        # A booting node hangs up after 15 s, and only kops's node controller waits for longer.
+        expr: |
+          max by (cluster, instance) (muster_gateway_oldest_request_age_seconds) > 60
+          or sum by (cluster, instance) (rate(muster_gateway_requests_total{outcome="abandoned"}[3m])) > 0
+          or sum by (cluster, instance) (rate(muster_gateway_requests_total{outcome="overloaded"}[3m])) > 0
+          or sum by (cluster, instance) (rate(muster_gateway_requests_total{action="other"}[3m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The gateway at {{ $labels.instance }} leaves kops-controller without answers.
+          runbook: docs/runbooks.md#mustergatewaynotanswering

@@ -5,6 +5,13 @@
 - --metrics-bind-address=127.0.0.1:0
 {{- else }}
 - --metrics-bind-address=:{{ .Values.metricsPort }}
+{{- if (.Values.gateway).enabled }}
+{{- $port := .Values.gateway.port | default 10291 | int }}
+{{- if eq $port (int .Values.metricsPort) }}
+{{- fail "gateway.port and metricsPort must differ" }}
+{{- end }}
+- --ec2-gateway-address=127.0.0.1:{{ $port }}
+{{- end }}
 {{- end }}
 {{- if eq .Values.mode "initialize-only" }}
 - --initialize-only
@@ -135,6 +142,17 @@ spec:
           path: /readyz
         periodSeconds: 5
         timeoutSeconds: 5
+      {{- if (.Values.gateway).enabled }}
+      # No pod is ready before its gateway has answered, so a rollout stops at one that cannot.
+      startupProbe:
+        httpGet:
+          host: 127.0.0.1
+          port: metrics
+          path: /gatewayz
+        periodSeconds: 2
+        timeoutSeconds: 5
+        failureThreshold: 60
+      {{- end }}
       {{- end }}
       resources:
         {{- toYaml .Values.resources | nindent 8 }}

@@ -18,6 +18,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
+      # A second pod on a node could not have the host's ports.
+      maxSurge: 0
       maxUnavailable: 1
 {{- end }}
   template:

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "e539b85f4afa37ea821c5df0577912c7c3dc5fe023af272aea902b2ab5940617"
+      manifestHash: "595612e4deadc39de252f51f49788a9816f46b6c7e4aaacd8360e965baf0ca1a"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "b1dcddbca45c34e90bbb25c617f7b2c531b35457dcfb6487a3cd9fcbde066ff6"
+      manifestHash: "0ec9b26f8aa02a8eb0c2ec6e585eba65970c91120b78f578146e24faff0c7868"
       selector:
         app.kubernetes.io/name: muster-operator

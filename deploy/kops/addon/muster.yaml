@@ -464,6 +464,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
+      # A second pod on a node could not have the host's ports.
+      maxSurge: 0
       maxUnavailable: 1
   template:
     metadata:
@@ -491,6 +493,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - --metrics-bind-address=:10290
+            - --ec2-gateway-address=127.0.0.1:10291
             - --concurrent-node-syncs=100
             - "--cloud-config=/etc/kubernetes/cloud.config"
             - "--node-label-tag-prefix=k8s.io/cluster-autoscaler/node-template/label/"
@@ -517,6 +520,15 @@ spec:
               path: /readyz
             periodSeconds: 5
             timeoutSeconds: 5
+          # No pod is ready before its gateway has answered, so a rollout stops at one that cannot.
+          startupProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: metrics
+              path: /gatewayz
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
           resources:
             requests:
               cpu: 100m

@@ -16,8 +16,10 @@ fn rules() -> Vec<Value> {
 /// The series that the rules select, such as `name` or `name{key="value"}`.
 pub fn selectors() -> Vec<String> {
     let in_rule = |rule: Value| {
-        let terms = rule["expr"].as_str().unwrap().split(['(', ')', ' ']);
-        let series = terms.filter(|term| term.contains('_'));
+        let expression = rule["expr"].as_str().unwrap();
+        let terms = expression.split_inclusive(['(', ')', '[', ' ']);
+        let functions_aside = terms.filter(|term| term.contains('_') && !term.ends_with('('));
+        let series = functions_aside.map(|term| term.trim_end_matches([')', '[', ' ']));
         let series: Vec<_> = series.map(String::from).collect();
         assert!(!series.is_empty(), "{rule}");
         series

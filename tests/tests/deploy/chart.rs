@@ -36,6 +36,11 @@ fn bad_values_are_refused_by_name() {
             "cloudConfigPath",
         ),
         (&["image=i", "webIdentity.roleArn=muster"], "roleArn"),
+        (&["image=i", "gateway.port=0"], "port"),
+        (
+            &["image=i", "gateway.enabled=true,gateway.port=10290"],
+            "must differ",
+        ),
     ] {
         let error = output(&mut helm(&["template"], values)).unwrap_err();
         assert!(error.contains(complaint), "{values:?}: {error}");
@@ -85,6 +90,30 @@ fn only_the_dry_run_takes_the_dry_runs_role() {
         let manifest = render(&[&format!("mode={mode}"), &roles]);
         let variable = json!({"name": "AWS_ROLE_ARN", "value": arn(expected)});
         assert_eq!(manifest.container()["env"][0], variable, "{mode}");
+    }
+}
+
+#[test]
+#[ignore = "needs helm; .ci/run runs it"]
+fn the_gateway_is_off_unless_asked_for_and_probed_only_then() {
+    for (values, address) in [
+        ("mode=full", None),
+        // As `helm upgrade --reuse-values` gives them for a release from before this value.
+        ("gateway=null", None),
+        ("gateway.enabled=true,mode=dry-run", None),
+        (
+            "gateway.enabled=true,gateway.port=2000",
+            Some("127.0.0.1:2000"),
+        ),
+    ] {
+        let manifest = render(&[values]);
+        let mut arguments = manifest.arguments().into_iter();
+        let found = arguments.find_map(|a| a.strip_prefix("--ec2-gateway-address="));
+        assert_eq!(found, address, "{values}");
+        assert_eq!(
+            manifest.container().get("startupProbe").is_some(),
+            address.is_some()
+        );
     }
 }
 

@@ -86,6 +86,7 @@ async fn it_initialises_a_node_with_only_what_the_image_and_the_kubelet_provide(
         .args([root.0.path(), Path::new(ENTRYPOINT)])
         .args(installed.manifest.arguments())
         .arg(format!("--metrics-bind-address=127.0.0.1:{port}"))
+        .arg("--ec2-gateway-address=127.0.0.1:0")
         .env_clear()
         .envs(variables.map(|v| (v["name"].as_str().unwrap(), v["value"].as_str().unwrap())))
         .env("KUBERNETES_SERVICE_PORT", bed.plane.port().to_string())

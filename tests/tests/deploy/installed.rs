@@ -66,7 +66,7 @@ impl Installed {
     }
 
     /// The container's command. What is the host's moves aside: its file to a scratch folder, and
-    /// its fixed port to a free one.
+    /// its fixed ports to free ones.
     pub async fn operator(&self) -> OperatorCommand {
         let (namespace, name) = self.service_account();
         let kubeconfig = self.bed.plane.service_account_kubeconfig(namespace, name);
@@ -78,6 +78,7 @@ impl Installed {
         let arguments = self.manifest.arguments().into_iter();
         let arguments = arguments
             .filter(|argument| !argument.starts_with("--metrics-bind-address=:"))
+            .map(|argument| argument.replace(":10291", ":0"))
             .map(|argument| argument.replace(mounted.unwrap(), file.to_str().unwrap()));
         OperatorCommand::new(&kubeconfig.await.unwrap(), &self.bed.cloud)
             .without_cloud_config()

@@ -5,6 +5,7 @@ mod alerts;
 mod chart;
 mod container;
 mod crd;
+mod gateway;
 mod installed;
 mod rights;
 mod runbook;

@@ -13,6 +13,7 @@ use muster_testbed::{Boot, HollowNode, Ready, Signal, TestBed, eventually, has_t
 use serde_json::json;
 
 use crate::alerts;
+use crate::gateway::look_up;
 use crate::installed::Installed;
 use crate::shipped::{self, DRY_RUN, FULL, INITIALIZE_ONLY, list, strings};
 
@@ -188,6 +189,14 @@ async fn the_operator_does_all_its_work_with_exactly_the_shipped_rights() {
             follow_groups(bed)
         );
         overtake_a_write(&installed).await;
+        // As kops-controller asks in an IPv6-only cluster.
+        let id = bed.cloud.launch_with(|_| {}).id;
+        let filter = format!("Filter.1.Name=attachment.instance-id&Filter.1.Value.1={id}");
+        look_up(
+            &operator,
+            &format!("Action=DescribeNetworkInterfaces&{filter}"),
+        )
+        .await;
     };
     // Names the missing right at once, where the work would only time out.
     let forbidden = async {
@@ -201,7 +210,7 @@ async fn the_operator_does_all_its_work_with_exactly_the_shipped_rights() {
         () = forbidden => {}
     }
 
-    for probe in ["livenessProbe", "readinessProbe"] {
+    for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
         let path = installed.manifest.container()[probe]["httpGet"]["path"].as_str();
         assert_eq!(operator.get(path.unwrap()).await.unwrap().0, 200, "{probe}");
     }

@@ -8,9 +8,9 @@ use crate::plugin::{Plugin, causes, named};
 use crate::setting::fill_group;
 use crate::stand_ins::{Fate, Reply, node_of, variable};
 
-const ENABLE: [&str; 3] = ["gateway", "enable", "--min-ready=0s"];
+pub const ENABLE: [&str; 3] = ["gateway", "enable", "--min-ready=0s"];
 const DISABLE: [&str; 3] = ["gateway", "disable", "--min-ready=0s"];
-const STATUS: [&str; 2] = ["gateway", "status"];
+pub const STATUS: [&str; 2] = ["gateway", "status"];
 
 fn with<'a>(command: &[&'a str], flag: &'a str) -> Vec<&'a str> {
     [command, &[flag]].concat()
@@ -22,7 +22,7 @@ fn column(status: &Value, field: &str) -> Value {
 }
 
 /// The nodes on which `validate` misses a gateway.
-fn missing(plugin: &Plugin) -> Vec<String> {
+pub fn missing(plugin: &Plugin) -> Vec<String> {
     let verdict = plugin.json(&["validate"]);
     if !causes(&verdict).contains_key("GatewayMissing") {
         return Vec::new();
@@ -229,8 +229,10 @@ async fn a_single_pod_is_kept_while_nothing_would_replace_it_and_follows_the_gat
 async fn a_run_that_is_cut_short_can_be_finished_or_reversed() {
     let cluster = KopsCluster::start(3).await;
     let admin = &cluster.admin;
-    for (signal, second, endpoint) in [(Signal::INT, DISABLE, ""), (Signal::KILL, ENABLE, ENDPOINT)]
-    {
+    for (signal, second, endpoint) in [
+        (Signal::TERM, DISABLE, ""),
+        (Signal::KILL, ENABLE, ENDPOINT),
+    ] {
         cluster.world().fate = |pod| match variable(pod) {
             Some(_) if node_of(pod) == "cp-1" => Fate::NeverStarts,
             _ => Fate::Runs,
@@ -307,17 +309,27 @@ async fn the_real_operator_is_asked_and_a_good_cluster_fails_only_for_its_gatewa
     fill_group(&cluster.bed, 1).await;
     // It has no instance, so the operator would not lift this.
     cluster.kubectl("taint node cp-0 node.cloudprovider.kubernetes.io/uninitialized-");
-    let port = Port::reserve().unwrap();
-    let command = (cluster.bed.operator()).arg(format!("--metrics-bind-address=127.0.0.1:{port}"));
+    let [metrics, gateway] = [(); 2].map(|()| Port::reserve().unwrap());
+    cluster.serve_at(gateway.number()).await;
+    cluster.settle(1).await;
+    cluster.world().gatewayz = Reply::From {
+        port: metrics.number(),
+    };
+    let command =
+        (cluster.bed.operator()).arg(format!("--metrics-bind-address=127.0.0.1:{metrics}"));
+
+    let without_gateway = command.spawn().unwrap();
+    viewer.passes();
+    admin.run(&ENABLE).expect(1, &["GatewaySilent", "404"]);
+    without_gateway.signal(Signal::TERM);
+    without_gateway.exited().await;
+
+    let command = command.arg(format!("--ec2-gateway-address=127.0.0.1:{gateway}"));
     let _operator = command.spawn().unwrap();
     viewer.passes();
     admin.run(&ENABLE).expect(0, &[]);
+    assert_eq!(column(&admin.json(&STATUS), "answers"), json!([true]));
     viewer.passes();
-
-    cluster.world().gatewayz = Reply::From {
-        port: port.number(),
-    };
-    admin.run(&STATUS).expect(1, &["GatewaySilent", "404"]);
 
     cluster.kubectl("delete daemonset muster-operator");
     cluster.replace(OPERATOR).await;

@@ -16,10 +16,8 @@ pub const ADDON: &str = "deploy/kops/addon/muster.yaml";
 pub const ENDPOINT: &str = "http://127.0.0.1:10291";
 pub const KOPS_CONTROLLER: &str = "k8s-app=kops-controller";
 pub const OPERATOR: &str = "app.kubernetes.io/name=muster-operator";
-pub const ADMIN: &str = "alice";
 
 pub struct KopsCluster {
-    /// May do anything, as the user [`ADMIN`].
     pub admin: Plugin,
     /// Has the shipped read-only role.
     pub viewer: Plugin,
@@ -77,13 +75,12 @@ impl KopsCluster {
     /// With the Nodes `cp-0` and so on, on each of which both pods are ready.
     pub async fn start(size: usize) -> Self {
         let cluster = Self::empty().await;
-        cluster.apply_as_kops(&kops_controller("v1", &[]));
-        cluster.serve_at(10291).await;
+        cluster.install().await;
         cluster.populate(size).await;
         cluster
     }
 
-    /// With our addon, but no Node and no kops-controller.
+    /// With no Node and no addon.
     pub async fn empty() -> Self {
         let (folder, world) = (Scratch::new().unwrap(), Arc::<Mutex<World>>::default());
         let (network, flag) = stand_ins::node_network(&folder, world.clone());
@@ -92,17 +89,21 @@ impl KopsCluster {
             ..ControlPlaneOptions::default()
         };
         let bed = TestBed::start_with(options).await.unwrap();
-        let kubeconfig = bed.plane.kubeconfig_for(ADMIN, &["system:masters"]);
-        let cluster = Self {
-            admin: Plugin::with_kubeconfig(kubeconfig.path()),
-            viewer: Plugin::install(&bed.plane).await,
+        Self {
+            admin: Plugin::with_kubeconfig(bed.plane.kubeconfig().path()),
+            viewer: Plugin::with_kubeconfig(bed.plane.kubeconfig_for("viewer", &[]).path()),
             _stand_ins: [network, stand_ins::pods(bed.plane.client(), world.clone())],
             world,
             bed,
             folder,
-        };
-        cluster.kubectl("create serviceaccount kops-controller");
-        cluster
+        }
+    }
+
+    /// Installs our addon and kops-controller.
+    pub async fn install(&self) {
+        Plugin::install(&self.bed.plane).await;
+        self.kubectl("create serviceaccount kops-controller");
+        self.apply_as_kops(&kops_controller("v1", &[]));
     }
 
     pub async fn populate(&self, size: usize) {
@@ -143,8 +144,9 @@ impl KopsCluster {
     /// As kops's `channels` applies a manifest.
     pub fn apply_as_kops(&self, manifest: &impl ToString) {
         let file = self.folder.write("manifest", manifest.to_string()).unwrap();
-        let flags = "--server-side --force-conflicts --field-manager=kops";
-        self.kubectl(&format!("apply {flags} -f {}", file.display()));
+        let apply = "apply --server-side --force-conflicts --field-manager=kops -f".split(' ');
+        let words: Vec<_> = apply.chain(file.to_str()).collect();
+        self.bed.plane.kubectl(&words).unwrap();
     }
 
     /// A control-plane node as its kubelet registers it: tainted, and with no role.

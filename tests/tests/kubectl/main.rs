@@ -7,6 +7,7 @@ mod large_fleet;
 mod no_information;
 mod plugin;
 mod pods;
+mod rollouts;
 mod scale_up;
 mod setting;
 mod stand_ins;
