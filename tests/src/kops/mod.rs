@@ -85,7 +85,7 @@ impl Gateway {
 
 enum Controller {
     Real(Box<Real>),
-    StandIn(StandIn),
+    StandIn(Box<StandIn>),
 }
 
 /// One running kops-controller, and the means to boot nodes through it.
@@ -108,7 +108,7 @@ impl Kops {
                 let real = Real::start(program, bed, &authority, &port, &options);
                 Controller::Real(Box::new(real.await?))
             }
-            None => Controller::StandIn(StandIn::start(bed, authority, &port, &options)?),
+            None => Controller::StandIn(StandIn::start(bed, authority, &port, &options)?.into()),
         };
         Ok(Self {
             controller,
