@@ -28,18 +28,16 @@ const MAX_THREADS: usize = 4;
 pub fn main() -> ExitCode {
     let flags = config::Flags::parse();
     let as_json = matches!(flags.log_format, config::LogFormat::Json);
-    observe::logs::init(as_json, flags.verbosity);
+    let log = observe::logs::init(as_json, flags.verbosity);
     let result = match flags.command {
         Some(config::Command::AdmissionPolicy(flags)) => print_policy(flags),
         None => config::Settings::load(flags).and_then(operate),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &result {
+        tracing::error!("{error:#}");
     }
+    log.finish();
+    result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn operate(settings: config::Settings) -> anyhow::Result<()> {

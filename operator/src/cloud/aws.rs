@@ -22,6 +22,12 @@ use crate::text::{capped, error_chain};
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A terminated instance's name may already be another's.
 const NAMED_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
+/// An answer that has had the usual number of pages gets no more after this long.
+const PAGING_DEADLINE: Duration = Duration::from_secs(30);
+/// DescribeInstanceTopology's, which may be far apart under a low `--cloud-qps`.
+const USUAL_PAGES: usize = 4;
+/// One for each id of a batch, and a few empty ones.
+const MAX_PAGES: usize = 250;
 const INSTANCES_PER_PAGE: i32 = 1000;
 const GROUPS_PER_PAGE: i32 = 100;
 
@@ -133,11 +139,11 @@ impl Aws {
             Route::Zone(_) => request.set_instance_ids(Some(values)),
         };
         self.metrics.batch_size.observe(keys.len() as f64);
-        let pages = self.pages(Operation::INSTANCES, permit, |token| {
-            let capture = Capture::default();
+        let capture = Capture::default();
+        let instances = self.pages(Operation::INSTANCES, permit, |token| {
             let page = request.clone().set_next_token(token).customize();
             let page = page.interceptor(capture.clone()).send();
-            async move {
+            async {
                 page.await.map(|page| {
                     let all = page
                         .reservations()
@@ -145,15 +151,11 @@ impl Aws {
                         .flat_map(|found| found.instances());
                     let all = all
                         .filter_map(|found| convert::instance(found, self.tag_prefix.as_deref()));
-                    (
-                        vec![(all.collect::<Vec<Instance>>(), capture.take())],
-                        page.next_token,
-                    )
+                    (all.collect(), page.next_token)
                 })
             }
         });
-        let (instances, xml): (Vec<Vec<Instance>>, _) = pages.await?.into_iter().unzip();
-        Ok((instances.into_iter().flatten().collect(), xml))
+        Ok((instances.await?, capture.take()))
     }
 
     /// The pages of the interfaces that are attached to these instances, as EC2 sent them.
@@ -168,16 +170,13 @@ impl Aws {
             .describe_network_interfaces()
             .max_results(INSTANCES_PER_PAGE);
         let request = request.filters(filter("attachment.instance-id", ids));
-        self.pages(Operation::INTERFACES, permit, |token| {
-            let capture = Capture::default();
+        let capture = Capture::default();
+        let pages = self.pages(Operation::INTERFACES, permit, |token| {
             let page = request.clone().set_next_token(token).customize();
             let page = page.interceptor(capture.clone()).send();
-            async move {
-                page.await
-                    .map(|page| (vec![capture.take()], page.next_token))
-            }
-        })
-        .await
+            async { page.await.map(|page| (Vec::<()>::new(), page.next_token)) }
+        });
+        pages.await.map(|_| capture.take())
     }
 
     /// Zone ids by zone name.
@@ -290,7 +289,7 @@ impl Aws {
         let mut all = Vec::new();
         let mut seen = HashSet::new();
         let mut token: Option<String> = None;
-        let mut throttled = 0;
+        let (mut throttled, started) = (0, Instant::now());
         loop {
             match self.attempt(operation, permit, page(token.clone())).await {
                 Ok((items, next)) => {
@@ -298,6 +297,11 @@ impl Aws {
                     let Some(next) = next.filter(|next| !next.is_empty()) else {
                         return Ok(all);
                     };
+                    let is_late = seen.len() >= USUAL_PAGES && started.elapsed() > PAGING_DEADLINE;
+                    if is_late || seen.len() + 1 >= MAX_PAGES {
+                        let name = operation.name;
+                        return Err(CloudError::other(format!("{name}: its pages do not end")));
+                    }
                     if !seen.insert(next.clone()) {
                         return Err(CloudError::other(format!(
                             "{} repeated a page",

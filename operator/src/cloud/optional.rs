@@ -58,7 +58,7 @@ impl Cloud {
                         .lock()
                         .topology
                         .record(&ids, found, Instant::now());
-                    (self.wake)(woken);
+                    woken.map_or_else(|| self.wake_all(), &self.wake);
                     backoff.reset();
                 }
                 // Otherwise one vanished instance would fail every batch that it is in.

@@ -11,34 +11,45 @@ use crate::model::Subscriber;
 
 /// DescribeInstanceTopology's limit.
 const BATCH_SIZE: usize = 100;
-/// How long "this type has none" is believed.
-const TYPE_MEMORY: Duration = Duration::from_secs(24 * 3600);
-/// The waits before asking again about an instance whose type should have one: it may be too new.
+/// The waits before asking again about an instance that was left out: it may be too new.
 const RETRIES: [Duration; 3] = [
     Duration::from_secs(20),
     Duration::from_secs(120),
     Duration::from_secs(900),
 ];
+const LAST_RETRY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub struct Topology {
     /// Only subscribers without the labels are here.
     wanted: HashMap<Subscriber, Wanted>,
     types_with: HashSet<String>,
-    types_without: HashMap<String, Instant>,
+    /// The types that seem to have none. One instance of each is asked about again, for them all.
+    doubted: HashMap<String, Doubt>,
 }
 
 struct Wanted {
     id: InstanceId,
     instance_type: String,
     layers: Vec<String>,
+    attempts: Attempts,
+}
+
+struct Doubt {
+    scout: Subscriber,
+    /// They outlast the scout, so that replacing instances does not start them afresh.
+    attempts: Attempts,
+}
+
+#[derive(Clone, Copy)]
+struct Attempts {
     misses: usize,
     ask_at: Instant,
 }
 
-impl Wanted {
+impl Attempts {
     fn miss(&mut self, now: Instant) {
-        self.ask_at = now + RETRIES.get(self.misses).copied().unwrap_or(TYPE_MEMORY);
+        self.ask_at = now + RETRIES.get(self.misses).copied().unwrap_or(LAST_RETRY);
         self.misses += 1;
     }
 }
@@ -57,42 +68,44 @@ impl Topology {
         instance: Option<(InstanceId, String)>,
         now: Instant,
     ) -> bool {
-        let has_none = |name: &String| {
-            self.types_without
-                .get(name)
-                .is_some_and(|until| *until > now)
-        };
-        let Some((id, instance_type)) = instance.filter(|(_, name)| !has_none(name)) else {
-            self.wanted.remove(subscriber);
-            return false;
-        };
-        if self
-            .wanted
-            .get(subscriber)
-            .is_some_and(|known| known.id == id && known.instance_type == instance_type)
+        let known = self.wanted.get(subscriber);
+        if known.map(|one| (&one.id, &one.instance_type))
+            == instance.as_ref().map(|(id, name)| (id, name))
         {
             return false;
         }
-        self.wanted.insert(
-            subscriber.clone(),
-            Wanted {
-                id,
-                instance_type,
-                layers: Vec::new(),
-                misses: 0,
-                ask_at: now,
-            },
-        );
+        self.wanted.remove(subscriber);
+        let Some((id, instance_type)) = instance else {
+            return false;
+        };
+        let mut attempts = Attempts {
+            misses: 0,
+            ask_at: now,
+        };
+        if let Some(doubt) = self.doubted.get_mut(&instance_type) {
+            if (self.wanted.get(&doubt.scout)).is_some_and(|one| one.instance_type == instance_type)
+            {
+                return false;
+            }
+            (doubt.scout, attempts) = (subscriber.clone(), doubt.attempts);
+        }
+        let wanted = Wanted {
+            id,
+            instance_type,
+            layers: Vec::new(),
+            attempts,
+        };
+        self.wanted.insert(subscriber.clone(), wanted);
         true
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.unanswered().map(|wanted| wanted.ask_at).min()
+        self.unanswered().map(|wanted| wanted.attempts.ask_at).min()
     }
 
     pub fn backlog(&self, now: Instant) -> usize {
         self.unanswered()
-            .filter(|wanted| wanted.ask_at <= now)
+            .filter(|wanted| wanted.attempts.ask_at <= now)
             .count()
     }
 
@@ -100,7 +113,10 @@ impl Topology {
     pub fn batch(&self, now: Instant) -> Vec<InstanceId> {
         let mut seen: HashMap<&str, usize> = HashMap::new();
         let mut ranked: Vec<(usize, &InstanceId)> = Vec::new();
-        for wanted in self.unanswered().filter(|wanted| wanted.ask_at <= now) {
+        for wanted in self
+            .unanswered()
+            .filter(|wanted| wanted.attempts.ask_at <= now)
+        {
             let rank = seen.entry(&wanted.instance_type).or_default();
             *rank += 1;
             ranked.push((*rank, &wanted.id));
@@ -114,41 +130,43 @@ impl Topology {
         ids.into_iter().cloned().collect()
     }
 
-    /// Returns the subscribers that got their layers.
+    /// Returns the subscribers that got their layers, or `None` to wake all: a doubted type has
+    /// turned out to have a topology, and its other instances must say again what they want.
     pub fn record(
         &mut self,
         asked: &[InstanceId],
         found: Vec<(InstanceId, Vec<String>)>,
         now: Instant,
-    ) -> Vec<Subscriber> {
+    ) -> Option<Vec<Subscriber>> {
         let asked: HashSet<&InstanceId> = asked.iter().collect();
         let found: HashMap<InstanceId, Vec<String>> = found.into_iter().collect();
-        let mut woken = Vec::new();
-        let mut missed_types = HashSet::new();
+        let (mut woken, mut missed, mut was_wrong) = (Vec::new(), HashMap::new(), false);
         for (subscriber, wanted) in self
             .wanted
             .iter_mut()
-            .filter(|(_, wanted)| asked.contains(&wanted.id))
+            .filter(|(_, one)| asked.contains(&one.id))
         {
             if let Some(layers) = found.get(&wanted.id).filter(|layers| !layers.is_empty()) {
                 wanted.layers.clone_from(layers);
                 self.types_with.insert(wanted.instance_type.clone());
+                was_wrong |= self.doubted.remove(&wanted.instance_type).is_some();
                 woken.push(subscriber.clone());
             } else {
-                wanted.miss(now);
-                missed_types.insert(wanted.instance_type.clone());
+                wanted.attempts.miss(now);
+                let doubt = Doubt {
+                    scout: subscriber.clone(),
+                    attempts: wanted.attempts,
+                };
+                missed.insert(wanted.instance_type.clone(), doubt);
             }
         }
-        missed_types
-            .retain(|name| !self.types_with.contains(name) && !is_known_to_have_topology(name));
-        self.wanted
-            .retain(|_, wanted| !missed_types.contains(&wanted.instance_type));
-        self.types_without.extend(
-            missed_types
-                .into_iter()
-                .map(|name| (name, now + TYPE_MEMORY)),
-        );
-        woken
+        missed
+            .retain(|name, _| !self.types_with.contains(name) && !is_known_to_have_topology(name));
+        self.wanted.retain(|subscriber, wanted| {
+            (missed.get(&wanted.instance_type)).is_none_or(|doubt| doubt.scout == *subscriber)
+        });
+        self.doubted.extend(missed);
+        (!was_wrong).then_some(woken)
     }
 
     /// For instances that EC2 does not know, which says nothing about their type.
@@ -158,7 +176,7 @@ impl Topology {
             .values_mut()
             .filter(|wanted| ids.contains(&wanted.id))
         {
-            wanted.miss(now);
+            wanted.attempts.miss(now);
         }
     }
 
@@ -210,11 +228,34 @@ mod tests {
         let gpu = want(&mut topology, 5000, "g6e.48xlarge", now);
         let batch = topology.batch(now);
         assert!(batch.len() == 100 && batch.contains(&gpu));
-        let woken = topology.record(&batch, vec![(gpu, vec!["nn-1".to_owned()])], now);
+        let woken = topology
+            .record(&batch, vec![(gpu, vec!["nn-1".to_owned()])], now)
+            .unwrap();
         assert_eq!(woken, [Subscriber::Node("i-5000".into())]);
         assert_eq!(topology.layers(&woken[0]), ["nn-1"]);
         want(&mut topology, 5001, "m5.large", now);
-        assert_eq!(topology.next_due(), None);
+        assert_eq!(
+            (topology.backlog(now), topology.backlog(now + RETRIES[0])),
+            (0, 2)
+        );
+    }
+
+    #[test]
+    fn a_type_that_was_left_out_once_is_asked_about_again_even_if_that_instance_goes() {
+        let (mut topology, now) = (Topology::default(), Instant::now());
+        let first = want(&mut topology, 1, "g6e.48xlarge", now);
+        assert_eq!(topology.record(&[first], Vec::new(), now), Some(Vec::new()));
+        topology.want(&Subscriber::Node("i-1".into()), None, now);
+        let [second, third] = [2, 3].map(|number| want(&mut topology, number, "g6e.48xlarge", now));
+        let later = now + RETRIES[0];
+        assert_eq!(
+            (topology.batch(now), topology.batch(later)),
+            (vec![], vec![second.clone()])
+        );
+        let found = vec![(second.clone(), vec!["nn-1".to_owned()])];
+        assert_eq!(topology.record(&[second], found, later), None);
+        want(&mut topology, 3, "g6e.48xlarge", later);
+        assert_eq!(topology.batch(later), [third]);
     }
 
     #[test]

@@ -4,9 +4,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use aws_sdk_ec2::config::interceptors::AfterDeserializationInterceptorContextRef;
+use aws_sdk_ec2::config::interceptors::{
+    AfterDeserializationInterceptorContextRef, BeforeDeserializationInterceptorContextMut,
+};
 use aws_sdk_ec2::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_ec2::error::BoxError;
+use aws_smithy_types::body::SdkBody;
+use http_body_util::Limited;
 use parking_lot::Mutex;
 use quick_xml::Reader;
 use quick_xml::events::Event;
@@ -18,13 +22,31 @@ const LISTS: [(&str, &str); 3] = [
     ("DescribeAutoScalingGroupsResponse", "AutoScalingGroups"),
 ];
 
-/// Fails a call whose answer is not whole.
+/// For a page, and for all the pages of a lookup. 200 instances take 1 to 3 MiB, and a group of
+/// 50,000 about 27.
+const MAX_BYTES: usize = 32 << 20;
+
+/// Fails a call whose answer is not whole, or is too long.
 #[derive(Debug)]
 pub struct WholeAnswers;
 
 impl Intercept for WholeAnswers {
     fn name(&self) -> &'static str {
         "WholeAnswers"
+    }
+
+    fn modify_before_deserialization(
+        &self,
+        context: &mut BeforeDeserializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let body = context.response_mut().body_mut();
+        *body = SdkBody::from_body_1_x(Limited::new(
+            std::mem::replace(body, SdkBody::taken()),
+            MAX_BYTES,
+        ));
+        Ok(())
     }
 
     fn read_after_deserialization(
@@ -41,12 +63,12 @@ impl Intercept for WholeAnswers {
     }
 }
 
-/// Keeps the bytes of a call's answer, since the SDK drops the fields that it does not know.
+/// Keeps the bytes of an answer's pages, since the SDK drops the fields that it does not know.
 #[derive(Clone, Debug, Default)]
-pub struct Capture(Arc<Mutex<Vec<u8>>>);
+pub struct Capture(Arc<Mutex<Vec<Vec<u8>>>>);
 
 impl Capture {
-    pub fn take(&self) -> Vec<u8> {
+    pub fn take(&self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.0.lock())
     }
 }
@@ -62,12 +84,14 @@ impl Intercept for Capture {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        *self.0.lock() = context
-            .response()
-            .body()
-            .bytes()
-            .unwrap_or_default()
-            .to_vec();
+        let (mut pages, body) = (self.0.lock(), context.response().body().bytes());
+        pages.extend(
+            body.filter(|_| context.output_or_error().is_ok())
+                .map(<[u8]>::to_vec),
+        );
+        if pages.iter().map(Vec::len).sum::<usize>() > MAX_BYTES {
+            return Err("the answer is over 32 MiB".into());
+        }
         Ok(())
     }
 }

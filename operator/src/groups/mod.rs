@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use kube::Client;
 use kube_runtime::reflector::{self, Store};
 use kube_runtime::watcher::{self, Event};
 use muster_crds::node_group::NodeGroup;
@@ -39,7 +38,7 @@ pub async fn run(
     api: Arc<Api>,
     cloud: Arc<Cloud>,
     fleet: Arc<Fleet>,
-    client: Client,
+    clients: watch::WatchClients,
     discovers: bool,
 ) {
     let (objects, mut writer) = reflector::store();
@@ -77,9 +76,14 @@ pub async fn run(
         }
         true
     };
-    let all = kube::Api::all(client);
     tokio::join!(
-        watch::follow(watch::sequential, all, None, LONGEST_WATCH_RETRY, handle),
+        watch::follow(
+            watch::sequential,
+            &clients,
+            None,
+            LONGEST_WATCH_RETRY,
+            handle
+        ),
         groups.keep_listing(),
         groups.complete_hooks(),
         sync::run(&groups, discovers),

@@ -11,6 +11,7 @@ use kube::core::Status;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::patience::{Embargo, retry_after};
 use super::{Fence, protobuf};
 use crate::observe::{Health, Metrics};
 use crate::rate::TokenBucket;
@@ -18,8 +19,7 @@ use crate::text::{capped, error_chain};
 
 /// A write takes milliseconds; this leaves room for an admission webhook's ten seconds.
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
-const LONGEST_RETRY_AFTER: u64 = 30;
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 
 pub struct Call {
     kind: &'static str,
@@ -48,6 +48,8 @@ pub enum ApiError {
 pub struct Api {
     client: Client,
     limit: Option<TokenBucket>,
+    /// For Events and NodeGroups. A Node keeps its own, so that one Node's 429 stops no other.
+    embargo: Embargo,
     fence: Arc<Fence>,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
@@ -86,6 +88,7 @@ impl Api {
         Self {
             client,
             limit,
+            embargo: Embargo::default(),
             fence,
             metrics,
             health,
@@ -107,7 +110,20 @@ impl Api {
     }
 
     pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
-        from_json(&self.fenced(call, JSON).await?)
+        self.embargo.wait().await;
+        self.wait_for_turn().await;
+        let result = self.fenced(call, JSON).await;
+        if let Err(ApiError::Unavailable { retry_after, .. }) = &result {
+            self.embargo.extend(*retry_after);
+        }
+        from_json(&result?)
+    }
+
+    /// Under `--kube-api-qps`. Apart from a Node's write, so that this wait is not taken for a hang.
+    pub async fn wait_for_turn(&self) {
+        if let Some(limit) = &self.limit {
+            limit.take(1).await;
+        }
     }
 
     /// Asks for the answer as the protobuf message `P`.
@@ -124,10 +140,7 @@ impl Api {
         }
     }
 
-    async fn fenced(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
-        if let Some(limit) = &self.limit {
-            limit.take(1).await;
-        }
+    pub(super) async fn fenced(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
         if !self.leads() {
             return Err(unavailable("this replica does not lead".to_owned()));
         }
@@ -217,11 +230,7 @@ fn classify(code: StatusCode, headers: &http::HeaderMap, body: &[u8]) -> ApiErro
         // The server is well. Taken for an outage, this would be retried hot and raise no Warning.
         500 if message.contains("failed calling webhook") => ApiError::Refused(message),
         401 | 408 | 429 | 500.. => {
-            let seconds = headers
-                .get(header::RETRY_AFTER)
-                .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-            let retry_after =
-                seconds.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
+            let retry_after = retry_after(headers);
             ApiError::Unavailable {
                 message,
                 retry_after,

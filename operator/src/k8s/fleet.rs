@@ -6,14 +6,13 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kube::{Api, Client};
 use kube_runtime::watcher::{Error, Event};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio::time::Instant;
 
 use super::Queue;
-use super::watch::{follow, overlapped, sequential};
+use super::watch::{WatchClients, follow, overlapped, sequential};
 use super::wire::WireNode;
 use crate::model::{Census, Instance, Lane, Node, NodeName, Revision};
 use crate::observe::{Health, Timeline, warn_capped};
@@ -104,19 +103,18 @@ impl Fleet {
     /// Keeps the cache current, or with `list_only` fills it once.
     pub async fn follow(
         self: Arc<Self>,
-        client: Client,
+        clients: WatchClients,
         selector: Option<String>,
         list_only: bool,
         health: Arc<Health>,
     ) {
-        let nodes: Api<WireNode> = Api::all(client);
         // A change from the watch would undo the writes that a dry run only imagines.
         let start = if list_only { sequential } else { overlapped };
         let handle = |event: Result<Event<WireNode>, &Error>| {
             match event {
                 Ok(event) => {
-                    if matches!(event, Event::InitDone) {
-                        health.note_listed();
+                    if matches!(event, Event::Init | Event::InitDone) {
+                        health.note_listed(matches!(event, Event::InitDone));
                     }
                     self.absorb(event);
                 }
@@ -130,7 +128,7 @@ impl Fleet {
         };
         follow(
             start,
-            nodes,
+            &clients,
             selector.as_deref(),
             LONGEST_WATCH_RETRY,
             handle,
@@ -145,8 +143,9 @@ impl Fleet {
     }
 
     /// Queues every Node, those that have waited longest first, and from now on each change.
-    pub fn start_work(&self) {
+    pub fn start_work(&self, widths: [usize; 3]) {
         let mut state = self.state.lock();
+        self.queue.reset(widths);
         state.queues_work = true;
         let mut records: Vec<&mut Record> = state.records.values_mut().collect();
         records.sort_by_key(|record| record.node.created_at);
@@ -157,7 +156,7 @@ impl Fleet {
     pub fn stop_work(&self) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.queues_work = false;
-        self.queue.clear();
+        self.queue.reset([0; 3]);
         for record in state.records.values_mut() {
             let revision = Revision {
                 node: Node::clone(&record.node),

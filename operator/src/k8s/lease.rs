@@ -16,6 +16,7 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::patience::Embargo;
 use crate::observe::{Health, warn_capped};
 use crate::text::error_chain;
 
@@ -93,7 +94,10 @@ impl Elector {
             .or_else(|_| std::fs::read_to_string("/proc/sys/kernel/hostname"))
             .unwrap_or_else(|_| "muster-operator".to_owned());
         Self {
-            leases: Api::namespaced(client, &settings.namespace),
+            leases: Api::namespaced(
+                Embargo::default().impose_on(client, || ()),
+                &settings.namespace,
+            ),
             // Two processes on one host, or one after a restart, must not pass for each other.
             identity: format!("{}_{:016x}", host.trim(), fastrand::u64(..)),
             settings,

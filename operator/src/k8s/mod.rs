@@ -6,6 +6,7 @@ pub mod events;
 mod fleet;
 mod lease;
 mod patch;
+mod patience;
 mod protobuf;
 mod queue;
 pub mod watch;

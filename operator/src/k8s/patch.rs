@@ -5,9 +5,9 @@ use http::Method;
 use muster_crds::names::{
     ANNOTATION_MISMATCH, ANNOTATION_PROVIDED_NODE_IP, TAINT_SHUTDOWN, TAINT_UNINITIALIZED,
 };
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::api::JSON;
 use super::protobuf::ProtobufNode;
 use super::wire::WireNode;
 use super::{Api, ApiError, Call};
@@ -24,7 +24,7 @@ impl Api {
     ) -> Result<Option<Revision>, ApiError> {
         let call = call(write, node, resource_version);
         Ok(match write {
-            Write::Delete(_) => self.write::<IgnoredAny>(call).await.map(|_| None)?,
+            Write::Delete(_) => self.fenced(call, JSON).await.map(|_| None)?,
             _ => Some(self.write_as::<ProtobufNode, WireNode>(call).await?.into()),
         })
     }

@@ -100,6 +100,7 @@ impl From<WireNode> for Revision {
             TAINT_SHUTDOWN => Taint::Shutdown,
             _ => Taint::Other,
         });
+        status.addresses.shrink_to_fit();
         Self {
             node: Node {
                 name: metadata.name.unwrap_or_default().into(),
@@ -109,8 +110,8 @@ impl From<WireNode> for Revision {
                     .map(|time| time.0)
                     .unwrap_or_default(),
                 terminating: metadata.deletion_timestamp.is_some(),
-                labels: metadata.labels.unwrap_or_default(),
-                annotations,
+                labels: metadata.labels.unwrap_or_default().into(),
+                annotations: annotations.map(Into::into),
                 taints: taints.collect(),
                 provider_id: spec.provider_id,
                 addresses: status.addresses,

@@ -5,11 +5,13 @@ mod excerpt;
 mod node;
 mod policy;
 mod selector;
+mod string_map;
 
 pub use cloud::*;
 pub use excerpt::*;
 pub use node::*;
 pub use policy::*;
+pub use string_map::*;
 
 /// The server ends each watch after this long, and one that is silent for 5 s more is dropped.
 /// kube's default would hide a dead connection for five minutes.

@@ -1,10 +1,11 @@
 //! The parts of a Node that the operator reads.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
+
+use super::StringMap;
 
 pub type NodeName = Arc<str>;
 
@@ -17,9 +18,9 @@ pub struct Node {
     pub created_at: Timestamp,
     pub terminating: bool,
     pub provider_id: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: StringMap,
     /// Only ours and the provided node IP. `None` if the Node has no annotation of any kind.
-    pub annotations: Option<BTreeMap<String, String>>,
+    pub annotations: Option<StringMap>,
     /// In the Node's order, since patches address them by index.
     pub taints: Vec<Taint>,
     pub addresses: Vec<NodeAddress>,
@@ -47,11 +48,11 @@ pub enum Readiness {
 
 impl Node {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.as_ref()?.get(key).map(String::as_str)
+        self.annotations.as_ref()?.get(key)
     }
 
     pub fn has_taint(&self, taint: Taint) -> bool {
@@ -93,6 +94,13 @@ pub struct Census {
 /// The work queue's lanes, in order of service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    /// Whatever lifts a taint.
     Initialization,
     Maintenance,
+    /// Nodes whose last write was refused, or hung.
+    Retry,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Initialization, Self::Maintenance, Self::Retry];
 }

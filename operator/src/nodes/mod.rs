@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -61,34 +62,41 @@ impl Workers {
         }
     }
 
-    /// One worker. When told to stop, it finishes the Node in hand.
-    pub async fn work(self: Arc<Self>, lane: Lane, stop: CancellationToken) {
-        let workers = &*self;
-        let settle = |name: NodeName| async move { workers.settle(&name, lane).await };
+    /// When told to stop, it finishes the Nodes in hand.
+    pub async fn work(self: Arc<Self>, stop: CancellationToken) {
+        let settle = |name: NodeName, lane: Lane| {
+            let workers = self.clone();
+            async move { workers.settle(&name, lane).await }
+        };
         let on_panic = |name: &NodeName| self.back_off(name, None, Duration::ZERO);
-        drain(&self.fleet.queue, lane, &stop, settle, on_panic).await;
+        dispatch(&self.fleet.queue, &stop, settle, on_panic).await;
     }
 }
 
-/// `settle` returns how long to rest before the next Node.
-async fn drain<F: Future<Output = Option<Duration>>>(
+/// Gives each Node that the queue hands out a task of its own, which is its worker.
+async fn dispatch<F: Future<Output = ()> + Send + 'static>(
     queue: &Queue,
-    lane: Lane,
     stop: &CancellationToken,
-    settle: impl Fn(NodeName) -> F,
+    settle: impl Fn(NodeName, Lane) -> F,
     on_panic: impl Fn(&NodeName),
 ) {
-    while let Some(name) = stop.run_until_cancelled(queue.pop(lane)).await {
-        let outcome = AssertUnwindSafe(settle(name.clone())).catch_unwind().await;
-        if outcome.is_err() {
-            warn_capped!(node = %name, "a bug made a worker fail on this Node; the others go on");
-            on_panic(&name);
-        }
-        queue.done(name);
-        match outcome.ok().flatten() {
-            Some(rest) => drop(stop.run_until_cancelled(sleep(rest)).await),
-            // A run of Nodes that need no write would otherwise keep the thread from the Lease.
-            None => tokio::task::consume_budget().await,
+    let mut workers: JoinSet<(NodeName, Lane, bool)> = JoinSet::new();
+    let mut is_stopping = false;
+    while !(is_stopping && workers.is_empty()) {
+        tokio::select! {
+            biased;
+            Some(Ok((name, lane, panicked))) = workers.join_next() => {
+                if panicked {
+                    warn_capped!(node = %name, "a bug made a worker fail on this Node; the others go on");
+                    on_panic(&name);
+                }
+                queue.done(name, lane);
+            }
+            () = stop.cancelled(), if !is_stopping => is_stopping = true,
+            (name, lane) = queue.pop(), if !is_stopping => {
+                let work = AssertUnwindSafe(settle(name.clone(), lane)).catch_unwind();
+                workers.spawn(async move { (name, lane, work.await.is_err()) });
+            }
         }
     }
 }
@@ -127,19 +135,19 @@ mod tests {
     #[tokio::test]
     async fn a_panic_on_one_node_leaves_the_worker_to_the_others() {
         let (queue, stop) = (&Queue::default(), &CancellationToken::new());
+        queue.reset([1; 3]);
         for name in ["bad", "good"] {
             queue.push(name.into(), Lane::Initialization);
         }
         let failed = Mutex::new(Vec::new());
-        let settle = |name: NodeName| async move {
-            assert_eq!(&*name, "good");
-            stop.cancel();
-            None
+        let settle = |name: NodeName, _| {
+            let stop = stop.clone();
+            async move {
+                assert_eq!(&*name, "good");
+                stop.cancel();
+            }
         };
-        drain(queue, Lane::Initialization, stop, settle, |name| {
-            failed.lock().push(name.clone())
-        })
-        .await;
+        dispatch(queue, stop, settle, |name| failed.lock().push(name.clone())).await;
         assert_eq!(*failed.lock(), ["bad".into()]);
         assert_eq!(queue.len(), 0);
     }

@@ -1,11 +1,12 @@
 //! Settling one Node: plan it, make the plan's write, plan again. A worker waits for the API
 //! server and for nothing else; what it needs from the cloud it leaves there as a want.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Effects, Workers};
 use crate::k8s::{ApiError, Record};
@@ -17,6 +18,10 @@ use crate::plan::{self, Death, Diagnosis, Situation, Standing, Write};
 const MAX_WRITES_IN_A_ROW: usize = 8;
 /// A worker rests after an outage's error, so the pool probes at its width and not the fleet's.
 const REST_WHEN_UNAVAILABLE: Duration = Duration::from_millis(500);
+/// Longer than this, and the worker's rest would look like a stall.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+/// Well short of the ten seconds that an admission webhook gets by default.
+const HANGING_WRITE: Duration = Duration::from_secs(4);
 /// When to offer a Warning again that was over the Event limit.
 const WARNING_RETRY: Duration = Duration::from_secs(30);
 
@@ -28,8 +33,7 @@ struct Planned {
 }
 
 impl Workers {
-    /// Returns how long the worker should rest, if the API server is in trouble.
-    pub(super) async fn settle(&self, name: &NodeName, lane: Lane) -> Option<Duration> {
+    pub(super) async fn settle(&self, name: &NodeName, lane: Lane) {
         if let Effects::Cluster { health, .. } = &self.effects {
             health.note_progress();
         }
@@ -42,20 +46,21 @@ impl Workers {
                 self.cloud
                     .inquire(Subscriber::Node(name.clone()))
                     .want(None, None);
-                return None;
+                return;
             };
-            let planned = planned?;
+            let Some(planned) = planned else { return };
             if !planned.write.suits(lane, &planned.node) {
-                self.fleet.queue.push(name.clone(), Lane::Maintenance);
-                return None;
+                return self.fleet.queue.push(name.clone(), Lane::Maintenance);
             }
-            if let Err(error) = self.apply(&planned).await {
-                return self.failed(&planned, error);
+            if let Err(error) = self.apply(&planned, lane).await {
+                if let Some(rest) = self.failed(&planned, error) {
+                    sleep(rest).await;
+                }
+                return;
             }
         }
         let refusal = "its writes keep being undone or overtaken".to_owned();
         self.back_off(name, Some(refusal), Duration::ZERO);
-        None
     }
 
     /// Plans the Node, and files all of the plan but its write.
@@ -99,6 +104,13 @@ impl Workers {
         if plan.deletion_held_back && !record.deletion_held_back {
             warn_capped!(node = %node.name, "deletions are held back: too many instances are absent at once (--max-node-deletions raises the cap), or the account or region may be the wrong one");
         }
+        if let Effects::Cluster { metrics, .. } = &self.effects
+            && record.standing == Standing::Unplanned
+            && plan.standing != Standing::Foreign
+            && plan::is_born_schedulable(&node)
+        {
+            metrics.node_initialized(plan::BY_POLICY, 0.0);
+        }
         record.history.failing.take_if(|_| !plan.has_work);
         record.standing = plan.standing;
         record.instance = plan.instance;
@@ -128,7 +140,7 @@ impl Workers {
     }
 
     /// Makes the write, or finds that the Node has changed. Either way the cache is up to date.
-    async fn apply(&self, planned: &Planned) -> Result<(), ApiError> {
+    async fn apply(&self, planned: &Planned, lane: Lane) -> Result<(), ApiError> {
         let Planned {
             write,
             node,
@@ -146,9 +158,24 @@ impl Workers {
                 return Ok(());
             }
         };
+        api.wait_for_turn().await;
         let started = Instant::now();
-        let result = api.write_node(write, node, resource_version).await;
+        let writing = api.write_node(write, node, resource_version);
+        let mut writing = pin!(self.fleet.queue.time(&node.name, lane, writing));
+        let result = match timeout(HANGING_WRITE, &mut writing).await {
+            Ok(result) => result,
+            Err(_) => {
+                self.fleet.with(&node.name, |record| {
+                    let (warning, now) = (Diagnosis::WriteHangs, Instant::now());
+                    if record.history.warning_schedule(&warning, now).0 {
+                        self.warn(record, &warning, now);
+                    }
+                });
+                writing.await
+            }
+        };
         self.fleet.with(&node.name, |record| {
+            record.history.hangs = started.elapsed() >= HANGING_WRITE;
             if result.is_ok() {
                 record.history.note_write(write, node, Instant::now());
             }
@@ -220,6 +247,7 @@ impl Workers {
         }
     }
 
+    /// Returns how long the worker should rest, if the API server is in trouble.
     fn failed(&self, Planned { node, write, .. }: &Planned, error: ApiError) -> Option<Duration> {
         if let ApiError::NotFound = error {
             self.absorb(node, None);
@@ -231,7 +259,11 @@ impl Workers {
         }
         if let ApiError::Unavailable { retry_after, .. } = error {
             self.back_off(&node.name, None, retry_after.unwrap_or_default());
-            return Some(retry_after.unwrap_or(REST_WHEN_UNAVAILABLE));
+            return Some(
+                retry_after
+                    .unwrap_or(REST_WHEN_UNAVAILABLE)
+                    .min(LONGEST_REST),
+            );
         }
         self.back_off(&node.name, Some(error.to_string()), Duration::ZERO);
         // To raise the Warning now, rather than at the next attempt.

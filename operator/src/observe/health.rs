@@ -40,8 +40,8 @@ impl Health {
         self.0.lock().started = true;
     }
 
-    pub fn note_listed(&self) {
-        self.0.lock().listed = true;
+    pub fn note_listed(&self, is_complete: bool) {
+        self.0.lock().listed = is_complete;
     }
 
     pub fn note_watch_contact(&self) {
@@ -132,7 +132,7 @@ mod tests {
         let health = Health::default();
         assert!(health.readiness(0).is_err());
         health.note_started();
-        health.note_listed();
+        health.note_listed(true);
         health.note_watch_contact();
         assert_eq!(health.readiness(0), Ok(()));
         health

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tracing_subscriber::EnvFilter;
 
+use super::log_writer::LogWriter;
 use crate::rate::TokenBucket;
 
 /// As in Kubernetes' components, where 4 is the first level meant for debugging.
@@ -13,7 +14,7 @@ const DEBUG_VERBOSITY: u8 = 4;
 const CAP_PERIOD: Duration = Duration::from_secs(10);
 const CAP_BURST: u32 = 5;
 
-pub fn init(as_json: bool, verbosity: u8) {
+pub fn init(as_json: bool, verbosity: u8) -> LogWriter {
     let level = if verbosity >= DEBUG_VERBOSITY {
         "debug"
     } else {
@@ -22,15 +23,19 @@ pub fn init(as_json: bool, verbosity: u8) {
     // Libraries are silent: we report their errors ourselves, capped, and at their lower levels
     // they print requests with credentials.
     let filter = EnvFilter::new(format!("off,muster_operator={level}"));
+    let writer = LogWriter::start();
+    let shared = writer.clone();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
-        .with_writer(std::io::stderr);
+        .log_internal_errors(false)
+        .with_writer(move || shared.clone());
     if as_json {
         logs.json().flatten_event(true).init();
     } else {
         logs.with_ansi(std::io::stderr().is_terminal()).init();
     }
+    writer
 }
 
 /// The limit of one logging statement.

@@ -1,6 +1,7 @@
 //! How the operator shows what it is doing: logs, metrics, health and traces.
 
 mod health;
+mod log_writer;
 pub mod logs;
 mod metrics;
 mod traces;

@@ -28,6 +28,7 @@ pub enum Diagnosis {
     UnprovenIdentity,
     LabelsCorrected(String),
     LabelContested(String),
+    WriteHangs,
     WriteRefused(String),
 }
 
@@ -51,6 +52,7 @@ impl Diagnosis {
             Self::UnprovenIdentity => "UnprovenIdentity",
             Self::LabelsCorrected(_) => "LabelsCorrected",
             Self::LabelContested(_) => "LabelContested",
+            Self::WriteHangs => "WriteHangs",
             Self::WriteRefused(_) => "WriteRefused",
         }
     }
@@ -161,6 +163,11 @@ impl fmt::Display for Diagnosis {
                 out,
                 "Another controller keeps changing labels back, so they are left to it for an hour: \
                  {list}. Under kops, look for a node-template/label tag with that key."
+            ),
+            Self::WriteHangs => write!(
+                out,
+                "The API server takes seconds over the operator's write. If other Nodes are well, \
+                 check the admission webhooks on Nodes."
             ),
             Self::WriteRefused(error) => write!(
                 out,

@@ -8,7 +8,7 @@ use muster_crds::names::ANNOTATION_PROVIDED_NODE_IP;
 use tokio::time::Instant;
 
 use super::{Diagnosis, Write};
-use crate::model::{Instance, InstanceState, Lane, Node, Readiness, Revision};
+use crate::model::{Instance, InstanceState, Lane, Node, Readiness, Revision, Taint};
 use crate::retry::Backoff;
 
 /// Events expire after an hour; a lasting problem should always have one.
@@ -36,6 +36,8 @@ pub struct History {
     /// Another machine's kubelet has been at work: it posted after EC2 had called the instance
     /// terminated, or it brought another node IP.
     pub outlived_instance: bool,
+    /// Its last write took seconds.
+    pub hangs: bool,
     pub failing: Option<Box<Failing>>,
     /// Labels that we wrote over somebody's change: the key, and when, the latest last.
     corrections: Vec<(String, Instant)>,
@@ -63,6 +65,7 @@ impl History {
             heartbeat: now,
             posted_at,
             outlived_instance: false,
+            hangs: false,
             failing: None,
             corrections: Vec::new(),
             warned: Vec::new(),
@@ -90,7 +93,7 @@ impl History {
         }
         let [old_ip, new_ip] = [old, node].map(|one| one.annotation(ANNOTATION_PROVIDED_NODE_IP));
         self.outlived_instance |= old_ip.is_some() && old_ip != new_ip;
-        let lost_a_label = old.labels.keys().any(|key| !node.labels.contains_key(key));
+        let lost_a_label = old.labels.keys().any(|key| node.label(key).is_none());
         let has_moved = old.addresses != node.addresses || old_ip != new_ip;
         for (changed, time) in [
             (old.labels != node.labels, &mut self.label_changed),
@@ -125,10 +128,13 @@ impl History {
         Some(*at + TRUCE).filter(|until| now < *until)
     }
 
-    /// Retries of refused writes must not keep all other work waiting.
+    /// Writes that were refused, or hung, must not keep other work waiting.
     pub fn lane(&self, node: &Node) -> Lane {
         let is_refused = (self.failing.as_ref()).is_some_and(|failing| failing.refusal.is_some());
-        if node.is_uninitialized() && !is_refused {
+        let is_back = node.readiness == Readiness::Ready && node.has_taint(Taint::Shutdown);
+        if is_refused || self.hangs {
+            Lane::Retry
+        } else if node.is_uninitialized() || is_back {
             Lane::Initialization
         } else {
             Lane::Maintenance
@@ -158,11 +164,7 @@ impl History {
     }
 
     /// Whether `warning` is worth an Event now, and when it is again.
-    pub(super) fn warning_schedule(
-        &self,
-        warning: &Diagnosis,
-        now: Instant,
-    ) -> (bool, Option<Instant>) {
+    pub fn warning_schedule(&self, warning: &Diagnosis, now: Instant) -> (bool, Option<Instant>) {
         match self.warned_at(warning).map(|at| at + WARNING_REPEAT) {
             earlier if warning.is_advice() => (earlier.is_none(), None),
             Some(again) if again > now => (false, Some(again)),

@@ -11,6 +11,7 @@ mod history;
 mod labels;
 mod lifecycle;
 mod reconcile;
+mod schedule;
 mod target;
 #[cfg(test)]
 pub mod tests;
@@ -30,6 +31,8 @@ use crate::model::{
 pub use deletion::Deletions;
 pub use diagnosis::Diagnosis;
 pub use history::History;
+pub use reconcile::{BY_POLICY, is_born_schedulable};
+pub use schedule::Schedule;
 pub use target::{Target, target};
 pub use write::{Changes, Death, Source, Write};
 

@@ -13,6 +13,9 @@ use super::labels::{self, Labels, TWINS};
 use super::{Changes, Diagnosis, Plan, Situation, Source, Standing, Write};
 use crate::model::{Answer, Instance, InstanceState, Node, Want};
 
+/// The source of a Node that the admission policy has initialised.
+pub const BY_POLICY: &str = "policy";
+
 /// The one write that initialises a Node whose report is complete and agrees with itself.
 pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
     let Situation { node, policy, .. } = *situation;
@@ -38,6 +41,13 @@ pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
         ..Changes::default()
     };
     Some(initialize(situation, Source::Report, changes, None))
+}
+
+/// Whether the admission policy has initialised the Node, and no operator has completed it yet.
+pub fn is_born_schedulable(node: &Node) -> bool {
+    node.annotation(ANNOTATION_INITIALIZED_FROM) == Some(BY_POLICY)
+        && node.annotation(ANNOTATION_VERIFIED_AT).is_none()
+        && !node.is_uninitialized()
 }
 
 pub fn with_instance(

@@ -66,7 +66,9 @@ impl Write {
 
     /// Only the steps that make `node` schedulable may take an initialisation worker.
     pub fn suits(&self, lane: Lane, node: &Node) -> bool {
-        lane == Lane::Maintenance || (node.is_uninitialized() && self.changes().is_some())
+        lane != Lane::Initialization
+            || *self == Self::LiftShutdownTaint
+            || (node.is_uninitialized() && self.changes().is_some())
     }
 
     pub fn source(&self) -> Option<Source> {
@@ -121,13 +123,15 @@ impl Write {
             Self::Delete(_) => return None,
         }
         if let Some(changes) = self.changes() {
-            node.labels.extend(changes.labels.clone());
+            node.labels
+                .edit(|labels| labels.extend(changes.labels.clone()));
             for (key, value) in &changes.annotations {
-                let annotations = node.annotations.get_or_insert_default();
-                match value {
-                    Some(value) => annotations.insert((*key).to_owned(), value.clone()),
-                    None => annotations.remove(*key),
-                };
+                node.annotations
+                    .get_or_insert_default()
+                    .edit(|annotations| match value {
+                        Some(value) => annotations.insert((*key).to_owned(), value.clone()),
+                        None => annotations.remove(*key),
+                    });
             }
         }
         Some(node)

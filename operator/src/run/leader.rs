@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::Client;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -14,8 +13,8 @@ use crate::cloud::Cloud;
 use crate::config::Settings;
 use crate::groups;
 use crate::k8s::events::{self, Events};
+use crate::k8s::watch::WatchClients;
 use crate::k8s::{Api, Elector, Fleet};
-use crate::model::Lane;
 use crate::nodes::{self, Effects, Workers};
 use crate::observe::{Health, Metrics, Traces};
 
@@ -25,7 +24,7 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Leader<'a> {
     pub settings: &'a Settings,
     pub api: Arc<Api>,
-    pub group_client: Client,
+    pub group_clients: WatchClients,
     pub fleet: Arc<Fleet>,
     pub cloud: Arc<Cloud>,
     pub metrics: Arc<Metrics>,
@@ -99,7 +98,7 @@ impl Leader<'_> {
         end
     }
 
-    /// Those in `pool` end by themselves after `stop`.
+    /// What is in `pool` ends by itself after `stop`.
     fn start_workers(
         &self,
         tasks: &mut Tasks,
@@ -131,15 +130,9 @@ impl Leader<'_> {
             0 => flags.concurrent_node_syncs,
             count => count,
         };
-        for (lane, count) in [
-            (Lane::Initialization, flags.concurrent_node_syncs),
-            (Lane::Maintenance, maintainers),
-        ] {
-            for _ in 0..count {
-                pool.spawn(workers.clone().work(lane, stop.clone()));
-            }
-        }
-        fleet.start_work();
+        let syncs = flags.concurrent_node_syncs as usize;
+        fleet.start_work([syncs, maintainers as usize, syncs]);
+        pool.spawn(workers.clone().work(stop.clone()));
         tasks.spawn(nodes::wake_due(fleet.clone()));
         tasks.spawn(nodes::log_progress(fleet.clone()));
         workers
@@ -158,7 +151,7 @@ impl Leader<'_> {
             let (api, fleet, client) = (
                 self.api.clone(),
                 self.fleet.clone(),
-                self.group_client.clone(),
+                self.group_clients.clone(),
             );
             tasks.spawn(groups::run(
                 api,

@@ -62,9 +62,9 @@ pub async fn run(settings: Settings) -> Result<()> {
         tasks.spawn(probes::serve(listener, probes.clone()));
     }
     let contacted = health.clone();
-    let watch_client = watch::client(config.clone(), move || contacted.note_watch_contact())?;
+    let watch_clients = watch::clients(config.clone(), move || contacted.note_watch_contact())?;
     let selector = flags.node_selector.clone();
-    tasks.spawn((fleet.clone()).follow(watch_client, selector, flags.dry_run, health.clone()));
+    tasks.spawn((fleet.clone()).follow(watch_clients, selector, flags.dry_run, health.clone()));
 
     let connecting = connect_cloud(&settings, fleet.clone(), metrics.clone());
     let Some(cloud) = stop.run_until_cancelled(connecting).await else {
@@ -108,7 +108,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let leader = Leader {
         settings: &settings,
         api: Arc::new(api),
-        group_client: watch::client(config, || ())?,
+        group_clients: watch::clients(config, || ())?,
         fleet,
         cloud,
         metrics,

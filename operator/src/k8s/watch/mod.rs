@@ -3,18 +3,22 @@
 mod overlapped;
 
 use std::fmt::Debug;
+use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::client::ClientBuilder;
+use kube::api::ListParams;
 use kube::{Api, Client, Config, Resource};
 use kube_runtime::watcher::{self, Error, Event};
 use serde::de::DeserializeOwned;
-use tower::util::MapResponseLayer;
+use tokio::time::sleep;
 
 pub use overlapped::overlapped;
 
+use super::patience::{Embargo, LONGEST_RETRY_AFTER};
 use crate::model::WATCH_SECONDS;
 use crate::retry::Backoff;
 
@@ -22,23 +26,30 @@ pub type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
 
 /// For list pages, which kube gives no deadline.
 const READ_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+/// A page is in memory twice over, and a Node that lists its images takes 15 kB of it.
+const PAGE_SIZE: u32 = 250;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 
-/// A client with connections of its own. A quiet watch and a dead one look alike from above, so
+#[derive(Clone)]
+pub struct WatchClients {
+    watch: Client,
+    /// For asking which version the cluster is at, which says nothing for the watch's health.
+    version: Client,
+}
+
+/// Clients with connections of their own. A quiet watch and a dead one look alike from above, so
 /// `on_contact` is called whenever the server accepts a list or a watch.
-pub fn client(
+pub fn clients(
     mut config: Config,
     on_contact: impl Fn() + Clone + Send + 'static,
-) -> kube::Result<Client> {
+) -> kube::Result<WatchClients> {
     config.read_timeout = Some(READ_DEADLINE);
     config.reset_reader_on_write = true;
-    let layer = MapResponseLayer::new(move |response: http::Response<_>| {
-        if response.status().is_success() {
-            on_contact();
-        }
-        response
-    });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&layer).build())
+    let (client, embargo) = (Client::try_from(config)?, Embargo::default());
+    Ok(WatchClients {
+        watch: embargo.impose_on(client.clone(), on_contact),
+        version: embargo.impose_on(client, || ()),
+    })
 }
 
 /// kube's watcher: a whole list, then the changes since.
@@ -50,25 +61,33 @@ where
 }
 
 /// Hands each event and error from `start`'s watch to `handle`, until that returns false.
-pub async fn follow<K: Clone>(
+pub async fn follow<K>(
     start: fn(Api<K>, watcher::Config) -> Events<K>,
-    api: Api<K>,
+    clients: &WatchClients,
     selector: Option<&str>,
     longest_retry: Duration,
     mut handle: impl FnMut(Result<Event<K>, &Error>) -> bool,
-) {
-    let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
+) where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let mut config = watcher::Config::default()
+        .timeout(WATCH_SECONDS)
+        .page_size(PAGE_SIZE);
     config.label_selector = selector
         .filter(|selector| !selector.is_empty())
         .map(str::to_owned);
     let mut backoff = Backoff::new(FIRST_RETRY, longest_retry);
     loop {
-        let mut events = start(api.clone(), config.clone());
-        let mut listed = false;
+        let (mut listed, highest) = (false, AtomicU64::new(0));
+        let events = start(Api::all(clients.watch.clone()), config.clone());
+        let mut events = pin!(events.take_until(rewound::<K>(clients.version.clone(), &highest)));
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
                     listed |= matches!(event, Event::InitDone);
+                    if let Event::InitApply(object) | Event::Apply(object) = &event {
+                        highest.fetch_max(number(&object.meta().resource_version), Relaxed);
+                    }
                     // Until then the list may yet fail, as it did before.
                     if listed && matches!(event, Event::Apply(_) | Event::Delete(_)) {
                         backoff.reset();
@@ -81,7 +100,7 @@ pub async fn follow<K: Clone>(
                     if !handle(Err(&error)) {
                         return;
                     }
-                    backoff.wait().await;
+                    sleep(backoff.next_delay().max(wait_in_stream(&error))).await;
                     if needs_new_list(&error) {
                         break;
                     }
@@ -91,13 +110,54 @@ pub async fn follow<K: Clone>(
     }
 }
 
+/// Returns when the cluster's version has gone back, as it does when etcd is restored. A watch from
+/// a version in the future is accepted, and stays silent.
+async fn rewound<K>(client: Client, highest: &AtomicU64)
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    // No object has this name, so the answer is only a version.
+    let nothing = ListParams::default().fields("metadata.name=-");
+    let api: Api<K> = Api::all(client);
+    loop {
+        let seen = highest.load(Relaxed);
+        if let Ok(list) = api.list(&nothing).await {
+            let version = number(&list.metadata.resource_version);
+            if (1..seen).contains(&version) {
+                return tracing::warn!(kind = %K::kind(&()), seen, version, "the cluster has gone back in time; listing again");
+            }
+            highest.fetch_max(version, Relaxed);
+        }
+        sleep(Duration::from_secs(WATCH_SECONDS.into())).await;
+    }
+}
+
+/// Zero for a version that cannot be ordered.
+fn number(version: &Option<String>) -> u64 {
+    version
+        .as_deref()
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0)
+}
+
+/// A watch that is under way has no header left to say Retry-After in.
+fn wait_in_stream(error: &Error) -> Duration {
+    let Error::WatchError(status) = error else {
+        return Duration::ZERO;
+    };
+    let seconds = (status.details.as_ref()).map_or(0, |details| details.retry_after_seconds);
+    Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)
+}
+
 fn needs_new_list(error: &Error) -> bool {
     match error {
-        Error::InitialListFailed(_) | Error::NoResourceVersion | Error::WatchError(_) => true,
-        // kube would retry these for ever: an expired version, and one from the future after etcd
-        // was restored.
-        Error::WatchStartFailed(kube::Error::Api(status)) => matches!(status.code, 404 | 410 | 504),
-        _ => false,
+        Error::WatchFailed(_) => false,
+        Error::WatchStartFailed(kube::Error::Api(status)) => {
+            !matches!(status.code, 401 | 403 | 429)
+        }
+        // An API server that was away may be back on a restored etcd, whose versions have passed
+        // ours by the time that we ask.
+        _ => true,
     }
 }
 
@@ -113,17 +173,54 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn changes_during_a_list_that_keeps_failing_do_not_hasten_its_retries() {
         let unused = |_| std::future::pending::<Result<http::Response<Body>, Infallible>>();
-        let api = Api::<Node>::all(Client::new(tower::service_fn(unused), "default"));
-        let start = |_, _| {
+        let client = Client::new(tower::service_fn(unused), "default");
+        let clients = WatchClients {
+            watch: client.clone(),
+            version: client,
+        };
+        let start = |_: Api<Node>, _| {
             let change = Ok(Event::Apply(Node::default()));
             futures::stream::iter([Ok(Event::Init), change, Err(Error::NoResourceVersion)]).boxed()
         };
         let mut lists = 0;
-        let following = follow(start, api, None, Duration::from_secs(4), |event| {
+        let following = follow(start, &clients, None, Duration::from_secs(4), |event| {
             lists += usize::from(matches!(event, Ok(Event::Init)));
             true
         });
         let _ = tokio::time::timeout(Duration::from_secs(60), following).await;
         assert!((10..50).contains(&lists), "{lists} lists in a minute");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cluster_that_goes_back_is_listed_again_and_one_that_stands_still_is_not() {
+        let start = tokio::time::Instant::now();
+        let version = move |_| async move {
+            let version = if start.elapsed().as_secs() < 90 {
+                "70"
+            } else {
+                "69"
+            };
+            let list = serde_json::json!({"metadata": {"resourceVersion": version}, "items": []});
+            Ok::<_, Infallible>(http::Response::new(Body::from(
+                list.to_string().into_bytes(),
+            )))
+        };
+        let client = Client::new(tower::service_fn(version), "default");
+        let clients = WatchClients {
+            watch: client.clone(),
+            version: client,
+        };
+        let quiet = |_: Api<Node>, _| {
+            futures::stream::iter([Ok(Event::InitDone)])
+                .chain(futures::stream::pending())
+                .boxed()
+        };
+        let mut lists = Vec::new();
+        let following = follow(quiet, &clients, None, FIRST_RETRY, |_| {
+            lists.push(start.elapsed().as_secs());
+            true
+        });
+        let _ = tokio::time::timeout(Duration::from_secs(300), following).await;
+        assert_eq!(lists, [0, 100]);
     }
 }

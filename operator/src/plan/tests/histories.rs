@@ -42,7 +42,7 @@ impl Life {
         if is_elsewhere {
             case.node.provider_id =
                 ["aws:///i-1", "aws://eu-west-3b/i-1"][random.usize(..2)].into();
-            case.node.labels.clear();
+            case.node.labels = Default::default();
             case.answer = None;
             case.set_label(LABEL_ZONE, "eu-west-3b");
         }
@@ -84,7 +84,9 @@ impl Life {
             if self.tick <= ended + 6 {
                 let ip = [(ANNOTATION_PROVIDED_NODE_IP.into(), "10.0.0.6".into())];
                 (self.case).sees(wall_clock(self.tick), |node| {
-                    node.annotations.get_or_insert_default().extend(ip)
+                    node.annotations
+                        .get_or_insert_default()
+                        .edit(|all| all.extend(ip))
                 });
             }
             (self.kubelet, self.out_of_touch_until) = (Some(Readiness::NotReady), 0);

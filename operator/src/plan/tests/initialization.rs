@@ -6,7 +6,7 @@ fn a_report_takes_one_write_and_no_lookup_with_or_without_a_zone_id() {
         let mut case = Case::with_report();
         case.node
             .labels
-            .retain(|key, _| has_zone_id || key != LABEL_ZONE_ID);
+            .edit(|all| all.retain(|key, _| has_zone_id || key != LABEL_ZONE_ID));
         assert_eq!(case.plan().interest, None);
         assert_eq!(case.settle(), ["initialize"]);
         assert_eq!(case.node.taints, [Taint::Other]);
@@ -53,7 +53,7 @@ fn without_a_report_the_addresses_come_before_the_taint_goes_and_nothing_follows
     case.hears(instance("i-1"));
     assert_eq!(case.settle(), ["update", "initialize"]);
     assert_eq!(case.node.addresses, address_list("I 10.0.0.5, ID p, H p"));
-    assert_eq!(case.node.labels.len(), 7);
+    assert_eq!(case.node.labels.keys().count(), 7);
     assert_eq!(case.plan().standing, Standing::Verified { proven: true });
 }
 

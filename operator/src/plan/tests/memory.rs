@@ -53,7 +53,7 @@ fn each_change_moves_its_own_time_only() {
             |node| drop(node.labels.insert("a".into(), "b".into())),
             "l---",
         ),
-        (|node| drop(node.labels.pop_first()), "lr--"),
+        (|node| drop(node.labels.remove(LABEL_ZONE)), "lr--"),
         (|node| drop(node.addresses.pop()), "--a-"),
         (node_ip, "--a-o"),
         (|node| node.readiness = Unknown, "---s"),
@@ -80,7 +80,7 @@ fn each_change_moves_its_own_time_only() {
 fn a_refused_node_yields_to_new_ones_and_one_behind_an_outage_does_not() {
     for (refusal, lane, longest) in [
         (None, Lane::Initialization, 5),
-        (Some("no".to_owned()), Lane::Maintenance, 60),
+        (Some("no".to_owned()), Lane::Retry, 60),
     ] {
         let mut case = Case::with_report();
         let mut retry_at = case.history.back_off(refusal.clone(), 7 * SECOND, case.now);
@@ -106,7 +106,7 @@ fn a_refused_node_yields_to_new_ones_and_one_behind_an_outage_does_not() {
         );
         case.now = retry_at;
         assert_eq!(case.settle(), ["initialize"]);
-        assert_eq!(case.history.lane(&case.node), Lane::Maintenance);
+        assert_eq!(case.history.lane(&case.node), lane.max(Lane::Maintenance));
         assert!(
             case.warnings().is_empty(),
             "a failure is forgotten with its write"
@@ -184,4 +184,21 @@ fn a_label_that_is_changed_back_twice_is_left_alone_for_an_hour() {
         case.now += SECOND;
         assert_eq!(case.settle(), ["update"]);
     }
+}
+
+#[test]
+fn lifting_the_shutdown_taint_goes_first_unless_the_nodes_writes_hang() {
+    let mut case = Case::at_rest(Unknown);
+    case.node.taints.push(Taint::Shutdown);
+    assert_eq!(case.history.lane(&case.node), Lane::Maintenance);
+    case.node.readiness = Ready;
+    assert_eq!(case.history.lane(&case.node), Lane::Initialization);
+    assert!(
+        case.plan()
+            .write
+            .unwrap()
+            .suits(Lane::Initialization, &case.node)
+    );
+    case.history.hangs = true;
+    assert_eq!(case.history.lane(&case.node), Lane::Retry);
 }

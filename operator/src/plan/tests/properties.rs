@@ -22,7 +22,9 @@ fn random_case(random: &mut fastrand::Rng) -> Case {
         random,
         &[Readiness::Ready, Readiness::NotReady, Readiness::Unknown],
     );
-    case.node.labels.retain(|_, _| random.u8(..8) > 0);
+    case.node
+        .labels
+        .edit(|all| all.retain(|_, _| random.u8(..8) > 0));
     match random.u8(..8) {
         0 => case.node.provider_id.clear(),
         1 => case.set_node_ip(pick(random, &["10.9.9.9", "nonsense", "2001:db8::a"])),

@@ -67,7 +67,9 @@ impl Case {
                     .then_some(Taint::Uninitialized)
                     .into_iter()
                     .collect(),
-                annotations: Some([(ANNOTATION_INITIALIZED_AT.into(), initialized_at)].into()),
+                annotations: Some(
+                    BTreeMap::from([(ANNOTATION_INITIALIZED_AT.into(), initialized_at)]).into(),
+                ),
                 readiness,
                 ..Node::default()
             };
