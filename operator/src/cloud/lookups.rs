@@ -128,7 +128,12 @@ impl Cloud {
                     _ => warn_capped!(%error, "cannot look instances up; retrying"),
                 }
                 let woken = inventory.release(&batch, &unknown, now);
-                (woken, unknown.is_empty().then_some(error.kind))
+                let is_mixed = batch.route == Route::Zone(None) && error.kind == ErrorKind::Other;
+                let narrows = is_mixed && inventory.note_mixed_failure(&batch);
+                (
+                    woken,
+                    (unknown.is_empty() && !narrows).then_some(error.kind),
+                )
             }
         };
         if let Some(took) = inventory.take_finished_refresh() {

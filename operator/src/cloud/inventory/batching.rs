@@ -138,6 +138,9 @@ impl Inventory {
             .filter(|key| seen.insert(*key));
         let mut keys: Vec<Key> = chosen.take(route.capacity()).cloned().collect();
         self.add_witnesses(&route, &mut keys);
+        if route == Route::Zone(None) {
+            self.narrow(&mut keys);
+        }
         for key in &keys {
             if let Some(entry) = self.entries.get_mut(key) {
                 entry.in_flight = true;
@@ -149,6 +152,31 @@ impl Inventory {
             keys,
             requested_at: now,
         }
+    }
+
+    /// Takes note that a call for instances of unknown zones has failed, as one instance of a lost
+    /// zone makes it. Returns whether the others are worth a call without delay.
+    pub fn note_mixed_failure(&mut self, batch: &Batch) -> bool {
+        let size = u8::try_from(batch.keys.len()).ok();
+        let mut is_news = false;
+        for key in &batch.keys {
+            if let Some(entry) = self.entries.get_mut(key) {
+                is_news |= std::mem::replace(&mut entry.failed_among, size) != Some(1);
+            }
+        }
+        is_news
+    }
+
+    /// Halves the company that an instance failed in, until it gets through or has failed alone.
+    /// The least suspect go first.
+    fn narrow(&self, keys: &mut Vec<Key>) {
+        let company = |key: &Key| {
+            let failed_among = self.entries.get(key).and_then(|entry| entry.failed_among);
+            failed_among.map_or(BATCH_SIZE, |size| usize::from(size) / 2)
+        };
+        let largest = keys.iter().map(company).max().unwrap_or(0);
+        keys.retain(|key| company(key) == largest);
+        keys.truncate(largest.max(1));
     }
 
     /// An absence counts only if the same call returns an instance that is vouched for.

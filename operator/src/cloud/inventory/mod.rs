@@ -40,6 +40,8 @@ struct Entry {
     refresh_due: Option<Instant>,
     scheduled: Option<Want>,
     in_flight: bool,
+    /// The size of the last call by id that failed with it on board, if its zone is unknown.
+    failed_among: Option<u8>,
 }
 
 struct Subscription {
@@ -281,7 +283,7 @@ impl Inventory {
             absence,
             excerpt: None,
         });
-        entry.in_flight = false;
+        (entry.in_flight, entry.failed_among) = (false, None);
         for subscription in &mut entry.subscribers {
             subscription.want = None;
             woken.push(subscription.subscriber.clone());

@@ -224,3 +224,28 @@ fn nothing_is_kept_of_nodes_that_are_gone_even_mid_call() {
     );
     assert_eq!(inventory.backlog(now), 0);
 }
+
+#[test]
+fn instances_of_unknown_zones_are_told_apart_by_halving() {
+    let (mut inventory, now) = (Inventory::default(), Instant::now());
+    for number in 0..16 {
+        let id = InstanceId::parse(&format!("i-{number}")).unwrap();
+        let interest = Interest::in_instance(&id, Want::at(Priority::Initialization, now));
+        inventory.subscribe(&Subscriber::Straggler(id), Some(interest));
+    }
+    let mut calls = 0;
+    loop {
+        calls += 1;
+        let batch = inventory.take_batch(Route::Zone(None), now);
+        if !batch.keys.contains(&key("i-12")) {
+            let found = batch.keys.iter().map(|key| instance(key.as_str()));
+            inventory.record(&batch, found.collect(), now);
+            continue;
+        }
+        inventory.release(&batch, &[], now);
+        if !inventory.note_mixed_failure(&batch) {
+            break;
+        }
+    }
+    assert_eq!((inventory.unanswered(), calls), (1, 10));
+}
