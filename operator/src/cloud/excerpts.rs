@@ -16,8 +16,11 @@ pub fn of_instances(pages: &[Vec<u8>], wanted: &HashSet<InstanceId>) -> Excerpts
     let mut excerpts = Excerpts::new();
     for page in pages {
         let (mut ids, mut instances, mut lists) = (Vec::new(), Vec::new(), Vec::new());
-        walk(page, |path, element| match path {
-            [_, b"reservationSet", b"item", rest @ ..] => match rest {
+        walk(page, |path, element| {
+            let [_, b"reservationSet", b"item", rest @ ..] = path else {
+                return;
+            };
+            match rest {
                 [b"instancesSet", b"item", b"instanceId"] => ids.push(element.inner),
                 [b"instancesSet", b"item"] => {
                     instances.push((only_id(page, &mut ids), element.outer))
@@ -39,8 +42,7 @@ pub fn of_instances(pages: &[Vec<u8>], wanted: &HashSet<InstanceId>) -> Excerpts
                     }
                 }
                 _ => {}
-            },
-            _ => {}
+            }
         });
     }
     excerpts
@@ -52,8 +54,11 @@ pub fn of_interfaces(pages: &[Vec<u8>], wanted: &HashSet<InstanceId>) -> Excerpt
     let mut seen = HashSet::new();
     for page in pages {
         let (mut ids, mut name, mut has_prefix) = (Vec::new(), None, false);
-        walk(page, |path, element| match path {
-            [_, b"networkInterfaceSet", b"item", rest @ ..] => match rest {
+        walk(page, |path, element| {
+            let [_, b"networkInterfaceSet", b"item", rest @ ..] = path else {
+                return;
+            };
+            match rest {
                 [b"attachment", b"instanceId"] => ids.push(element.inner),
                 [b"networkInterfaceId"] => name = Some(&page[element.inner]),
                 [b"ipv6PrefixSet", b"item"] => has_prefix = true,
@@ -67,8 +72,7 @@ pub fn of_interfaces(pages: &[Vec<u8>], wanted: &HashSet<InstanceId>) -> Excerpt
                     }
                 }
                 _ => {}
-            },
-            _ => {}
+            }
         });
     }
     let excerpt = |id: &InstanceId| {

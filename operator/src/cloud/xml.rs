@@ -145,7 +145,8 @@ fn is_whole(body: &[u8]) -> bool {
     let (mut needs_list, mut has_list) = (false, false);
     let is_well_formed = walk(body, |path, _| match path {
         [root] => needs_list = LISTS.iter().any(|(name, _)| name.as_bytes() == *root),
-        [root, list] => {
+        // Auto Scaling has a result between the two.
+        [root, list] | [root, _, list] => {
             has_list |=
                 (LISTS.iter()).any(|one| (one.0.as_bytes(), one.1.as_bytes()) == (root, list))
         }
@@ -169,5 +170,15 @@ mod tests {
         assert!(is_whole(
             listing.replace("set>", "reservationSet>").as_bytes()
         ));
+    }
+
+    #[test]
+    fn auto_scalings_list_is_inside_a_result() {
+        let answer = |inner: &str| {
+            let root = "DescribeAutoScalingGroupsResponse";
+            format!("<{root}><Result>{inner}</Result></{root}>")
+        };
+        assert!(is_whole(answer("<AutoScalingGroups/>").as_bytes()));
+        assert!(!is_whole(answer("").as_bytes()));
     }
 }
