@@ -27,6 +27,7 @@
 //! | [`kubelet`] | A machine in namespaces for a real kubelet, and a real kube-controller-manager |
 //! | [`NodeWatch`] | When each Node appeared and lost its taint |
 //! | [`Operator`] | The real `muster-operator` binary |
+//! | [`preflight`] | DaemonSets for `kubectl muster preflight` to read, and its forecast |
 //! | [`Proxy`] | A TCP hop that can be cut or go silent |
 //! | [`Process`], [`Scratch`], [`Port`] | A child, a folder and a port that never outlive the test |
 //! | [`programs`] | Finds or installs other programs, and builds our own |
@@ -46,6 +47,7 @@ mod node_object;
 mod node_watch;
 mod operator;
 mod port;
+pub mod preflight;
 mod process;
 pub mod programs;
 mod proxy;

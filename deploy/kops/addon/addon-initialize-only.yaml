@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "595612e4deadc39de252f51f49788a9816f46b6c7e4aaacd8360e965baf0ca1a"
+      manifestHash: "2e1ba200b9d01a5399ca504fc101ca2daae4d97483c074c8679a3532a7737e79"
       selector:
         app.kubernetes.io/name: muster-operator

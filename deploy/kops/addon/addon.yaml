@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "0ec9b26f8aa02a8eb0c2ec6e585eba65970c91120b78f578146e24faff0c7868"
+      manifestHash: "de800f0abda1bf58ece2e9440a2e80b7b509a88f79ebf6d4a1e8a85293f2805d"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -6,6 +6,7 @@ mod burst;
 mod chart;
 mod differential;
 mod floor;
+mod forecast;
 mod kops;
 mod migration;
 mod nodeup;
@@ -49,7 +50,7 @@ pub async fn run(options: Options) -> Result<()> {
     if cases.is_empty() {
         cases = Case::value_variants().to_vec();
         cases.retain(|case| options.upstream.is_some() || !needs_upstream(*case));
-        cases.retain(|case| options.kops_controller.is_some() || *case != Case::Kops);
+        cases.retain(|case| options.kops_controller.is_some() || !needs_kops(*case));
     }
     cases.retain(|case| *case != Case::Report);
     if options.plan {
@@ -85,7 +86,11 @@ pub async fn run(options: Options) -> Result<()> {
 }
 
 fn needs_upstream(case: Case) -> bool {
-    matches!(case, Case::Differential | Case::Migration)
+    matches!(case, Case::Differential | Case::Migration | Case::Forecast)
+}
+
+fn needs_kops(case: Case) -> bool {
+    matches!(case, Case::Kops | Case::Forecast)
 }
 
 fn is_timed(case: Case) -> bool {
@@ -105,7 +110,7 @@ impl Bench {
             "that needs --baseline, the path of another build of muster-operator"
         );
         ensure!(
-            options.kops_controller.is_some() || !cases.contains(&Case::Kops),
+            options.kops_controller.is_some() || !cases.iter().any(|case| needs_kops(*case)),
             kops::NEEDS_PROGRAM
         );
         // Both may need the network, which the namespace lacks.
@@ -138,6 +143,7 @@ impl Bench {
         for &case in cases {
             let checks = match case {
                 Case::Differential => differential::run(&self).await?,
+                Case::Forecast => forecast::run(&self).await?,
                 Case::Migration => migration::run(&self).await?,
                 Case::Nodeup => nodeup::run(&self.options).await?,
                 Case::Soak => soak::for_benchmark(&self.options).await?,

@@ -95,6 +95,8 @@ pub enum Case {
     Differential,
     /// Rehearses migrating from upstream, and rolling back, while nodes arrive
     Migration,
+    /// Sets what `kubectl muster preflight` forecasts against boots that the quota holds up
+    Forecast,
     /// The size of the static nodeup, and the time and memory of its kubelet-args
     Nodeup,
     /// Churn under seeded faults

@@ -7,6 +7,7 @@ mod large_fleet;
 mod no_information;
 mod plugin;
 mod pods;
+mod preflight;
 mod rollouts;
 mod scale_up;
 mod setting;

@@ -4,6 +4,7 @@
 mod channels;
 mod cluster_spec;
 mod kops;
+mod preflight;
 
 // Shared with other test targets, which use the rest of them.
 #[allow(dead_code)]

@@ -45,6 +45,8 @@ pub enum Command {
         #[arg(value_name = "NODE|INSTANCE-ID")]
         subject: String,
     },
+    /// Forecast how long AWS's quotas will make a scale-up take, and say what removes each wait
+    Preflight(crate::preflight::Options),
     /// Point kops-controller at the operator's EC2 gateway, or back at EC2
     #[command(subcommand)]
     Gateway(GatewayCommand),
@@ -132,7 +134,7 @@ fn lease(text: &str) -> Result<LeaseChoice, &'static str> {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     // The parser reads an empty string as zero, which would hide an unset shell variable.
     let parsed = text.parse::<kube::core::Duration>().ok();
     let parsed = parsed.filter(|parsed| !text.is_empty() && !parsed.is_negative());

@@ -14,6 +14,7 @@ mod fixtures;
 mod gateway;
 mod kops;
 mod pairing;
+mod preflight;
 mod records;
 mod status;
 mod text;
@@ -52,6 +53,7 @@ async fn run(cli: Cli) -> anyhow::Result<bool> {
         Command::Status { watch } => status::run(&connection, watch, cli.output).await,
         Command::Validate(options) => validate::run(&connection, &options, cli.output).await,
         Command::Explain { subject } => explain::run(&connection, &subject, cli.output).await,
+        Command::Preflight(options) => preflight::run(&connection, &options, cli.output).await,
         Command::Gateway(command) => gateway::run(&connection, &command, cli.output).await,
     }
 }

@@ -134,6 +134,14 @@ fn render(report: &Overview, now: Timestamp) -> String {
         );
         summary += &paragraph("", &line);
     }
+    if report.straggler_counts.contains_key("NotReady") {
+        let nodes = report.totals["desired"].max(1);
+        let line = format!(
+            "AWS's quotas can hold Nodes at NotReady. `kubectl muster preflight --nodes {nodes}` \
+             says whether they do here."
+        );
+        summary += &paragraph("", &line);
+    }
     if let (Some(ec2), Some(auto_scaling)) = (report.ec2, report.auto_scaling) {
         summary += &format!("AWS: EC2 is {ec2:?}, Auto Scaling is {auto_scaling:?}.\n");
     }
