@@ -24,8 +24,10 @@ pub const ANNOTATION_PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node
 pub const ANNOTATION_LAUNCHED_AT: &str = "muster.dev/launched-at";
 /// When the operator lifted the taint (RFC 3339).
 pub const ANNOTATION_INITIALIZED_AT: &str = "muster.dev/initialized-at";
-/// What the operator went by when it lifted the taint: `report` or `ec2`.
+/// What the operator went by when it lifted the taint: `report` or `ec2`. Or else `policy`.
 pub const ANNOTATION_INITIALIZED_FROM: &str = "muster.dev/initialized-from";
+/// The admission policy lifted the taint as the Node was created. It has no clock to say when.
+pub const INITIALIZED_FROM_POLICY: &str = "policy";
 /// When the operator first completed the Node from EC2's answer (RFC 3339).
 pub const ANNOTATION_VERIFIED_AT: &str = "muster.dev/verified-at";
 /// Present while the Node contradicts EC2 in a way that cannot be corrected: `<Reason>: <text>`,

@@ -19,6 +19,11 @@ nodeLabelTagPrefix: ""
 extraArgs: []
 env: []
 
+# Has the API server itself initialise a Node that registers with a complete report. It needs
+# `region`, and is left out where MutatingAdmissionPolicy is not served.
+admissionPolicy:
+  enabled: false
+
 # Where the pod finds the API server. Left empty, it uses the `kubernetes` Service, which works
 # only once kube-proxy or its replacement runs on the node.
 apiServer:

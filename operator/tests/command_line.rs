@@ -97,3 +97,37 @@ fn the_manual_lists_every_flag() {
         );
     }
 }
+
+#[test]
+fn the_policy_is_printed_without_a_cluster_and_takes_only_its_own_flags() {
+    let arguments = ["admission-policy", "--region=EU-west-1", "--api-version=v1"];
+    let policy = String::from_utf8(operator(&arguments).stdout).unwrap();
+    assert_eq!(
+        policy.matches("admissionregistration.k8s.io/v1\n").count(),
+        2
+    );
+    assert!(policy.contains("'eu-west-1'") && !policy.contains("${"));
+    for (line, fix) in [
+        ("admission-policy", "--region"),
+        (
+            "admission-policy --region=us-east-1'",
+            "its region is us-east-1",
+        ),
+        (
+            "admission-policy --region=us-east-1 --api-version=v2",
+            "v1beta1",
+        ),
+        (
+            "admission-policy --region=us-east-1 --node-selector=a=\"",
+            "key=value",
+        ),
+        ("admission-policy --region=us-east-1 --dry-run", "--dry-run"),
+        (
+            "--node-selector=a admission-policy --region=us-east-1",
+            "admission-policy",
+        ),
+    ] {
+        let error = refusal(&line.split(' ').collect::<Vec<_>>());
+        assert!(error.contains(fix), "{line}: {error}");
+    }
+}

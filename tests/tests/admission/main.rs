@@ -1,6 +1,12 @@
 //! The admission policy, on the real API server.
 
 mod cases;
+mod flags;
 mod generate;
+mod installing;
 mod parity;
 mod support;
+
+#[allow(dead_code, reason = "shared with the tests of deploy/")]
+#[path = "../deploy/shipped.rs"]
+mod shipped;

@@ -115,3 +115,19 @@ impl Draft {
         created.unwrap_or_else(|error| panic!("{error}: {:.2000}", self.0.to_string()))
     }
 }
+
+/// Every form, with values that YAML would take for something else than text.
+pub const SELECTORS: [&str; 12] = [
+    "pool=a",
+    "pool==true",
+    " pool != a ",
+    "pool=",
+    "pool",
+    "! pool",
+    "pool in (a, 010)",
+    "pool notin(a,b)",
+    "pool in ()",
+    "pool in (b,),example.com/spot=no",
+    "pool!=,pool notin (b), !example.com/spot",
+    "",
+];

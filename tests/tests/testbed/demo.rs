@@ -152,3 +152,12 @@ async fn with_the_gateway_kops_makes_no_call() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn with_the_policy_every_node_is_born_schedulable() -> Result<()> {
+    let output = output_of(&["--nodes=10", "--policy", "--cloud=blackout"]).await?;
+    for line in ["10 of 10 were born schedulable", "All verified"] {
+        assert!(output.contains(line), "{line:?} in\n{output}");
+    }
+    Ok(())
+}

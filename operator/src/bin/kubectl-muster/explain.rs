@@ -230,6 +230,7 @@ fn rows(timeline: &[Milestone]) -> Vec<Vec<String>> {
             .map(|(at, start)| at.as_second() - start.as_second());
         let source = match step.source.as_deref() {
             Some("report") => "from the Node's own report",
+            Some("policy") => "by the admission policy, from the Node's own report",
             Some("ec2") => "from EC2's answer",
             other => other.unwrap_or_default(),
         };

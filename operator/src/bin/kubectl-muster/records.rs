@@ -129,7 +129,12 @@ impl NodeRecord {
             },
             launched_at: time(names::ANNOTATION_LAUNCHED_AT),
             registered_at: node.creation_timestamp().map(|time| time.0),
-            initialized_at: time(names::ANNOTATION_INITIALIZED_AT),
+            initialized_at: match annotation(names::ANNOTATION_INITIALIZED_FROM) {
+                Some(names::INITIALIZED_FROM_POLICY) => {
+                    node.creation_timestamp().map(|time| time.0)
+                }
+                _ => time(names::ANNOTATION_INITIALIZED_AT),
+            },
             initialized_from: annotation(names::ANNOTATION_INITIALIZED_FROM).map(printable),
             verified_at: time(names::ANNOTATION_VERIFIED_AT),
             mismatch: annotation(names::ANNOTATION_MISMATCH).map(Mismatch::parse),

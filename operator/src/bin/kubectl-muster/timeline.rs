@@ -21,7 +21,7 @@ pub struct Milestone {
     /// `None` when nothing records it: the operator does not write to a Node just to say so.
     pub reached: Option<bool>,
     pub at: Option<Timestamp>,
-    /// `report` or `ec2`, for the step that lifts the taint.
+    /// `policy`, `report` or `ec2`, for the step that lifts the taint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }

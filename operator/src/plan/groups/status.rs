@@ -8,7 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use muster_crds::InstanceId;
-use muster_crds::names::ANNOTATION_INITIALIZED_AT;
+use muster_crds::names::{
+    ANNOTATION_INITIALIZED_AT, ANNOTATION_INITIALIZED_FROM, INITIALIZED_FROM_POLICY,
+};
 use muster_crds::node_group::{
     ApiHealth, CONDITION_CONVERGED, KOPS_WARM_POOL_HOOK, MAX_STRAGGLERS, NodeGroup,
     NodeGroupStatus, Percentiles, Reason, Stage, Straggler,
@@ -264,7 +266,10 @@ fn message(holdup: &Holdup<'_>) -> String {
 
 /// A warm-pool instance that starts again has a launch time after its Node's initialisation.
 fn seconds_to_schedulable(node: &Node, launched_at: Option<Timestamp>) -> Option<f64> {
-    let initialized_at: Timestamp = node.annotation(ANNOTATION_INITIALIZED_AT)?.parse().ok()?;
+    let initialized_at = match node.annotation(ANNOTATION_INITIALIZED_FROM) {
+        Some(INITIALIZED_FROM_POLICY) => node.created_at,
+        _ => node.annotation(ANNOTATION_INITIALIZED_AT)?.parse().ok()?,
+    };
     Some(initialized_at.duration_since(launched_at?).as_secs_f64())
         .filter(|seconds| *seconds >= 0.0)
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use kube::ResourceExt;
+use muster_crds::names::{ANNOTATION_INITIALIZED_FROM, INITIALIZED_FROM_POLICY};
 use muster_testbed::cloud::{OPERATOR_KEY, Outcome, Preset};
 use muster_testbed::{Boot, HollowNode, NodeWatch, Operator, TestBed};
 
@@ -37,7 +39,24 @@ pub async fn show(
     let following = follow(flags, bed, operator, &watch);
     let ((nodes, _posting), milestones) = tokio::try_join!(booting, following)?;
     summarize(bed, &watch, &milestones);
+    if flags.policy {
+        count_born_schedulable(bed).await?;
+    }
     Ok(nodes)
+}
+
+async fn count_born_schedulable(bed: &TestBed) -> Result<()> {
+    let nodes = bed.plane.nodes().list_metadata(&Default::default()).await?;
+    let sources =
+        (nodes.iter()).filter_map(|node| node.annotations().get(ANNOTATION_INITIALIZED_FROM));
+    let born = sources
+        .filter(|source| *source == INITIALIZED_FROM_POLICY)
+        .count();
+    println!(
+        "{born} of {} were born schedulable: the API server initialised them as they registered",
+        nodes.items.len()
+    );
+    Ok(())
 }
 
 struct Milestones {

@@ -48,6 +48,9 @@ struct Flags {
     /// only loopback
     #[arg(long, value_name = "FILE", conflicts_with = "keep")]
     kops_controller: Option<PathBuf>,
+    /// Install the admission policy, so that the API server initialises each Node as it registers
+    #[arg(long, conflicts_with_all = ["no_report", "kops", "gateway", "kops_controller"])]
+    policy: bool,
     /// Plant a few stragglers and stay up until Ctrl-C, for trying `kubectl muster`
     #[arg(long)]
     keep: bool,
@@ -89,11 +92,18 @@ async fn demo(flags: &Flags) -> Result<()> {
         enter_isolation()?;
     }
     println!("Starting etcd, kube-apiserver and a simulated AWS, all on loopback");
-    let options = ControlPlaneOptions {
+    let mut options = ControlPlaneOptions {
         audit: false,
         ..Default::default()
     };
+    if flags.policy {
+        options = options.with_admission_policies();
+    }
     let bed = TestBed::start_with(options).await?;
+    if flags.policy {
+        println!("Installing the admission policy");
+        bed.plane.install_admission_policy().await?;
+    }
     bed.plane.apply_crds()?;
     bed.cloud.put_group(Group::new(GROUP, flags.nodes));
     bed.cloud.set_preset(flags.cloud());

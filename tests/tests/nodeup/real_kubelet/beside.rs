@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use kube::ResourceExt;
+use muster_crds::names;
 use muster_testbed::cloud::Preset;
-use muster_testbed::{eventually, throughout};
+use muster_testbed::{ControlPlaneOptions, TestBed, eventually, is_initialized, throughout};
 
 use super::cluster::{Cluster, label};
 
@@ -102,7 +104,7 @@ async fn beside_kops_our_node_ip_fills_in_and_never_beats_theirs() {
             .unwrap()
             .metadata
             .annotations;
-        annotations.unwrap()[muster_crds::names::ANNOTATION_PROVIDED_NODE_IP] == "10.9.9.9"
+        annotations.unwrap()[names::ANNOTATION_PROVIDED_NODE_IP] == "10.9.9.9"
     })
     .await;
 }
@@ -143,6 +145,36 @@ async fn beside_nodeadm_a_configured_gate_holds_reopens_and_fails_closed() {
     cluster.machine.sh("rm /opt/muster/bin/nodeup").unwrap();
     cluster.machine.reboot().await.unwrap();
     stays_down(&cluster).await;
+}
+
+#[tokio::test]
+#[ignore = "needs kubelet, containerd and curl; .ci/run runs it"]
+async fn with_the_policy_and_no_operator_only_a_kubelet_with_a_report_is_schedulable() {
+    let options = ControlPlaneOptions::default().with_admission_policies();
+    let mut cluster = Cluster::start_on(TestBed::start_with(options).await.unwrap(), &[]).await;
+    cluster.operator = None;
+    cluster.bed.plane.install_admission_policy().await.unwrap();
+    let id = cluster.id().to_owned();
+    cluster.first_boot(&cluster.userdata("kops.yaml", &[]));
+    start_as_kops(&cluster, "");
+    let node = cluster.joined(&id, "policy").await;
+    assert_eq!(
+        label(&node, names::LABEL_BETA_ZONE),
+        label(&node, names::LABEL_ZONE)
+    );
+
+    reboot_after(&mut cluster, "rm /opt/muster/bin/nodeup").await;
+    eventually("it registers again", async || {
+        cluster.node(&id).await.is_some()
+    })
+    .await;
+    let node = cluster.node(&id).await.unwrap();
+    assert!(!is_initialized(&node));
+    assert!(
+        !node
+            .annotations()
+            .contains_key(names::ANNOTATION_INITIALIZED_FROM)
+    );
 }
 
 async fn stays_down(cluster: &Cluster) {

@@ -11,14 +11,17 @@ use crate::shipped;
 
 pub struct Cluster {
     pub machine: Machine,
-    _operator: Operator,
+    pub operator: Option<Operator>,
     pub bed: TestBed,
 }
 
 impl Cluster {
     /// EC2 starts in a blackout, so a Node that is initialised owes that to its report.
     pub async fn start(extra_programs: &[&str]) -> Self {
-        let bed = TestBed::start().await.unwrap();
+        Self::start_on(TestBed::start().await.unwrap(), extra_programs).await
+    }
+
+    pub async fn start_on(bed: TestBed, extra_programs: &[&str]) -> Self {
         bed.cloud.set_preset(Preset::Blackout);
         bed.cloud
             .put_group(Group::new("workers", 1).with_hook("launch"));
@@ -30,7 +33,7 @@ impl Cluster {
         let machine = Machine::boot(bed.cloud.launch(), &bed.cloud, Some(&bed.plane), &programs);
         Self {
             machine: machine.await.unwrap(),
-            _operator: operator,
+            operator: Some(operator),
             bed,
         }
     }

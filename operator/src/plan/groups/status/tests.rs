@@ -124,6 +124,17 @@ fn a_group_converges_with_its_capacity_and_time_alone_changes_nothing() {
 }
 
 #[test]
+fn a_node_that_the_policy_initialised_was_schedulable_when_it_was_created() {
+    let node = Node {
+        created_at: Timestamp::from_second(140).unwrap(),
+        annotations: Some([(ANNOTATION_INITIALIZED_FROM.into(), "policy".into())].into()),
+        ..Node::default()
+    };
+    let launched_at = Timestamp::from_second(100).ok();
+    assert_eq!(seconds_to_schedulable(&node, launched_at), Some(40.0));
+}
+
+#[test]
 fn thousands_of_one_kind_of_straggler_do_not_hide_the_odd_one() {
     let mut case = Case::new(5000, None);
     case.add(Some((
