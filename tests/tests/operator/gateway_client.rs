@@ -171,7 +171,7 @@ impl Reply {
         loop {
             match reader.read_event().unwrap() {
                 Event::Start(tag) => {
-                    let is_on_path = tag.name() == quick_xml::name::QName(wanted[depth].as_ref());
+                    let is_on_path = tag.name() == quick_xml::name::QName(wanted[depth]);
                     if is_on_path && depth + 1 < wanted.len() {
                         depth += 1;
                         continue;
