@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
-use muster_testbed::cloud::{Action, Bucket, Damage, Fault, Instance, Outcome, Preset, Quota};
+use muster_testbed::cloud::{
+    Action, Bucket, Damage, Fault, Instance, Outcome, Preset, Quota, ZONES,
+};
 use muster_testbed::{Cloud, eventually};
 
 use crate::gateway_client::*;
@@ -110,4 +112,27 @@ async fn past_the_cap_a_request_is_refused_at_once_and_the_others_are_unharmed()
         assert!(reply.body.contains(id) && reply.status == 200, "{reply:?}");
     }
     gateway.holds(0).await;
+}
+
+#[tokio::test]
+async fn in_a_zone_outage_only_that_zones_callers_wait() {
+    let cloud = Cloud::start().unwrap();
+    let lost = ZONES[0].0;
+    cloud.configure(|settings| settings.zone_outage = Some(lost.into()));
+    let gateway = Gateway::without_cluster(&cloud).await;
+    // They are booting, so no Node says which zone each is in.
+    let mut requests = Vec::new();
+    for instance in (0..9).map(|_| cloud.launch()) {
+        requests.push((gateway.send(&instance_query(&instance.id)).await, instance));
+    }
+    let (dark, healthy): (Vec<_>, Vec<_>) =
+        (requests.into_iter()).partition(|(_, instance)| instance.zone == lost);
+    for (request, instance) in healthy {
+        assert_eq!(request.reply().await.instance(), cloud.record(&instance.id));
+    }
+    gateway.holds(dark.len()).await;
+    cloud.configure(|settings| settings.zone_outage = None);
+    for (request, instance) in dark {
+        assert_eq!(request.reply().await.instance(), cloud.record(&instance.id));
+    }
 }
