@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use muster_crds::names::INITIALIZED_FROM_POLICY;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Effects, Workers};
@@ -109,7 +110,7 @@ impl Workers {
             && plan.standing != Standing::Foreign
             && plan::is_born_schedulable(&node)
         {
-            metrics.node_initialized(plan::BY_POLICY, 0.0);
+            metrics.node_initialized(INITIALIZED_FROM_POLICY, 0.0);
         }
         record.history.failing.take_if(|_| !plan.has_work);
         record.standing = plan.standing;

@@ -31,7 +31,7 @@ use crate::model::{
 pub use deletion::Deletions;
 pub use diagnosis::Diagnosis;
 pub use history::History;
-pub use reconcile::{BY_POLICY, is_born_schedulable};
+pub use reconcile::is_born_schedulable;
 pub use schedule::Schedule;
 pub use target::{Target, target};
 pub use write::{Changes, Death, Source, Write};

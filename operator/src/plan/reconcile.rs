@@ -5,16 +5,13 @@ use std::time::Duration;
 use muster_crds::ProviderId;
 use muster_crds::names::{
     ANNOTATION_INITIALIZED_AT, ANNOTATION_INITIALIZED_FROM, ANNOTATION_LAUNCHED_AT,
-    ANNOTATION_MISMATCH, ANNOTATION_VERIFIED_AT, LABEL_REGION, LABEL_ZONE,
+    ANNOTATION_MISMATCH, ANNOTATION_VERIFIED_AT, INITIALIZED_FROM_POLICY, LABEL_REGION, LABEL_ZONE,
 };
 
 use super::addresses::{addresses, lists_provided_ips};
 use super::labels::{self, Labels, TWINS};
 use super::{Changes, Diagnosis, Plan, Situation, Source, Standing, Write};
 use crate::model::{Answer, Instance, InstanceState, Node, Want};
-
-/// The source of a Node that the admission policy has initialised.
-pub const BY_POLICY: &str = "policy";
 
 /// The one write that initialises a Node whose report is complete and agrees with itself.
 pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
@@ -45,7 +42,7 @@ pub fn initialize_from_report(situation: &Situation<'_>) -> Option<Write> {
 
 /// Whether the admission policy has initialised the Node, and no operator has completed it yet.
 pub fn is_born_schedulable(node: &Node) -> bool {
-    node.annotation(ANNOTATION_INITIALIZED_FROM) == Some(BY_POLICY)
+    node.annotation(ANNOTATION_INITIALIZED_FROM) == Some(INITIALIZED_FROM_POLICY)
         && node.annotation(ANNOTATION_VERIFIED_AT).is_none()
         && !node.is_uninitialized()
 }

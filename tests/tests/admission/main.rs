@@ -1,6 +1,8 @@
 //! The admission policy, on the real API server.
 
+mod afterwards;
 mod cases;
+mod counting;
 mod flags;
 mod generate;
 mod installing;
