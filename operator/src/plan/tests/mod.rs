@@ -5,6 +5,7 @@ mod initialization;
 mod lifecycle;
 mod memory;
 mod properties;
+mod questions;
 mod verification;
 
 use k8s_openapi::api::core::v1::NodeAddress;
