@@ -87,7 +87,7 @@ fn a_broken_kubeconfig_is_not_quoted_in_the_log() {
 fn the_manual_lists_every_flag() {
     let help = String::from_utf8(operator(&["--help"]).stdout).unwrap();
     let manual = include_str!("../../docs/flags.md");
-    let words = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
+    let words = help.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
     let flags: Vec<&str> = words.filter(|word| word.starts_with("--")).collect();
     assert!(flags.len() > 30);
     for flag in flags {
