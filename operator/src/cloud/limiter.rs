@@ -208,7 +208,12 @@ mod tests {
     async fn a_failure_halves_the_rate_and_a_success_adds_a_tenth() {
         let limiter = Limiter::new(20.0, 20);
         let (failed, answered) = (Some(ErrorKind::Other), None);
-        for (failure, rate) in [(failed, 10.0), (failed, 5.0), (answered, 7.0), (answered, 9.0)] {
+        for (failure, rate) in [
+            (failed, 10.0),
+            (failed, 5.0),
+            (answered, 7.0),
+            (answered, 9.0),
+        ] {
             limiter.settle(limiter.acquire(Quota::Zones).await, failure);
             assert_eq!(limiter.rate(Quota::Zones), rate);
         }
@@ -216,7 +221,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_throttling_is_remembered_past_a_success_and_for_ten_seconds() {
-        for (failure, after) in [(ErrorKind::Throttled, ApiHealth::Throttled), (ErrorKind::Other, ApiHealth::Healthy)] {
+        for (failure, after) in [
+            (ErrorKind::Throttled, ApiHealth::Throttled),
+            (ErrorKind::Other, ApiHealth::Healthy),
+        ] {
             let limiter = Limiter::new(5.0, 20);
             for outcome in [Some(failure), None] {
                 limiter.settle(Permit(Quota::Instances), outcome);

@@ -7,7 +7,9 @@ use anyhow::Result;
 use futures::future::try_join_all;
 
 use super::Bench;
-use super::results::{Cell, Run, percentile, seconds};
+use super::options::{Contender, FleetKind};
+use super::results::{Cell, Run, Verification, percentile, seconds};
+use super::verified::VerifiedWatch;
 use crate::cloud::Preset;
 use crate::{NodeTimes, NodeWatch};
 
@@ -16,6 +18,8 @@ const ONE_LATE_IN: usize = 20;
 const LATE_BY: Duration = Duration::from_secs(20);
 /// How long we wait beyond the moment from which every Node could be done.
 const SLACK: Duration = Duration::from_secs(8);
+/// Far past the target, so that a miss has a figure.
+const VERIFICATION_SLACK: Duration = Duration::from_secs(40);
 
 fn is_late(index: usize) -> bool {
     index % ONE_LATE_IN == ONE_LATE_IN / 2
@@ -32,6 +36,8 @@ pub(super) async fn run(bench: &Bench, cell: Cell, first_round: bool) -> Result<
         prepared.push((instance, node));
     }
     let watch = bed.plane.watch_nodes().await?;
+    // In every run, so that all put the same load on the API server.
+    let verified = VerifiedWatch::start(&bed.plane)?;
     let running = bench.start_warm(&bed, cell, &[]).await?;
 
     let arrivals = prepared
@@ -83,13 +89,36 @@ pub(super) async fn run(bench: &Bench, cell: Cell, first_round: bool) -> Result<
     );
     run.p99_known = percentile(&known_waits, known.len(), 99);
     run.deleted = watch.deleted().len();
+    let has_target = (cell.contender, cell.fleet, cell.cloud)
+        == (Contender::Muster, FleetKind::Reports, Preset::Healthy);
+    if first_round && has_target {
+        let limit = running.since.elapsed() + LATE_BY + VERIFICATION_SLACK;
+        let all = async || sent.iter().all(|(name, _)| verified.get(name).is_some());
+        running.wait(bench.options.limit_or(limit), all).await?;
+        run.verification = Some(verification(&sent, |name| verified.get(name)));
+    }
     if first_round {
-        // Waiting for the rest to be verified would only time the late ones again.
         let verified = running.metric("muster_nodes_verified").await > Some(cell.nodes as f64);
         run.verified = verified.then(|| seconds(running.since.elapsed()));
         run.cost = Some(running.cost(&bed).await?);
     }
     Ok(run)
+}
+
+fn verification(
+    sent: &[(String, Instant)],
+    verified: impl Fn(&str) -> Option<Instant>,
+) -> Verification {
+    let waits = sent.iter().enumerate().filter_map(|(index, (name, sent))| {
+        let known = *sent + LATE_BY * u32::from(is_late(index));
+        Some(verified(name)?.saturating_duration_since(known))
+    });
+    let mut waits = Vec::from_iter(waits);
+    waits.sort();
+    Verification {
+        done: waits.len(),
+        p99: percentile(&waits, sent.len(), 99),
+    }
 }
 
 fn by_name(watch: &NodeWatch) -> HashMap<String, NodeTimes> {
@@ -98,4 +127,24 @@ fn by_name(watch: &NodeWatch) -> HashMap<String, NodeTimes> {
         .into_iter()
         .map(|node| (node.name.clone(), node))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_late_node_is_timed_from_when_ec2_knows_it() {
+        let start = Instant::now();
+        let sent = Vec::from_iter((0..ONE_LATE_IN).map(|index| (index.to_string(), start)));
+        let p99 = |late: Option<Duration>| {
+            let after = |name: &str| match is_late(name.parse().unwrap()) {
+                true => late,
+                false => Some(Duration::from_secs(1)),
+            };
+            verification(&sent, |name| Some(start + after(name)?)).p99
+        };
+        assert_eq!(p99(Some(LATE_BY + Duration::from_secs(3))), Some(3.0));
+        assert_eq!(p99(None), None);
+    }
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::cloud::{CLUSTER_ID, OPERATOR_KEY};
-use crate::{Metrics, OPERATOR_USER, Port, Process, Scratch, TestBed};
+use crate::{Kubeconfig, Metrics, Port, Process, Scratch, TestBed};
 
 pub(super) struct Baseline {
     pub program: PathBuf,
@@ -25,10 +25,14 @@ impl Baseline {
         })
     }
 
-    pub fn spawn(&self, bed: &TestBed, flags: &[&str]) -> Result<Process> {
+    pub fn spawn(
+        &self,
+        bed: &TestBed,
+        kubeconfig: &Kubeconfig,
+        flags: &[String],
+    ) -> Result<Process> {
         let config = format!("[Global]\nKubernetesClusterID = {CLUSTER_ID}\n");
         let config = self.folder.write("cloud.config", config)?;
-        let kubeconfig = bed.plane.kubeconfig_for(OPERATOR_USER, &["system:masters"]);
         let mut command = Command::new(&self.program);
         command
             .env_clear()

@@ -25,7 +25,7 @@ pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Res
     let watch = bed.plane.watch_nodes().await?;
     let all_done = async || watch.initialized() == cell.nodes;
     if cell.contender == Contender::Floor {
-        let floor = Floor::new(&bed.plane).await?;
+        let floor = Floor::new(bench, &bed.plane).await?;
         bed.plane.settle().await;
         let since = Instant::now();
         floor.run(cell.fleet).await?;
@@ -33,7 +33,9 @@ pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Res
             holds_within(PATIENCE, all_done).await,
             "the floor missed a Node"
         );
-        return Ok(timings(cell, since, &watch));
+        let mut run = timings(cell, since, &watch);
+        run.floor_queueing = Some(floor.flow.queueing(&bed.plane).await?);
+        return Ok(run);
     }
 
     let flags: &[&str] = match cell.case {
@@ -46,7 +48,7 @@ pub(super) async fn run(bench: &mut Bench, cell: Cell, first_round: bool) -> Res
         .await?;
     let mut run = timings(cell, running.since, &watch);
     let verifies = !cell.contender.is_upstream() && cell.cloud != Preset::Blackout;
-    if finished && verifies {
+    if finished && verifies && !bench.options.until_schedulable {
         if !first_round && cell.fleet == FleetKind::Reports {
             return Ok(run);
         }
@@ -69,7 +71,7 @@ fn default_limit(cell: Cell) -> Duration {
     })
 }
 
-fn timings(cell: Cell, since: Instant, watch: &NodeWatch) -> Run {
+pub(super) fn timings(cell: Cell, since: Instant, watch: &NodeWatch) -> Run {
     let times = watch
         .all()
         .into_iter()

@@ -1,4 +1,5 @@
-//! Schedulable Nodes over time in the largest burst: a panel for each cloud, as SVG.
+//! Schedulable Nodes over time as SVG: a panel for each cloud of the largest burst, and one for
+//! the admission policy.
 
 use std::collections::BTreeMap;
 
@@ -13,8 +14,11 @@ const TOP: f64 = 60.0;
 const GUTTER: f64 = 30.0;
 const LEGEND_COLUMNS: usize = 3;
 
+/// Whose line it is, its label and its style.
+type Legend = (Contender, FleetKind, &'static str, &'static str);
+
 /// Upstream ignores the report, so one of its fleets is enough.
-const LINES: [(Contender, FleetKind, &str, &str); 6] = [
+const LINES: [Legend; 6] = [
     (
         Contender::Muster,
         FleetKind::Reports,
@@ -53,6 +57,28 @@ const LINES: [(Contender, FleetKind, &str, &str); 6] = [
     ),
 ];
 
+const POLICY_LINES: [Legend; 2] = [
+    (
+        Contender::Policy,
+        FleetKind::Reports,
+        "Muster's admission policy, no operator",
+        r##"stroke="#009e73" stroke-width="3""##,
+    ),
+    (
+        Contender::Floor,
+        FleetKind::Reports,
+        "Registering, then one bare patch",
+        r##"stroke="#222" stroke-dasharray="1 3""##,
+    ),
+];
+
+const PANELS: [(Case, Preset, &str, &[Legend]); 4] = [
+    (Case::Burst, Preset::Healthy, "Waiting", &LINES),
+    (Case::Burst, Preset::Scarce, "Waiting", &LINES),
+    (Case::Burst, Preset::Blackout, "Waiting", &LINES),
+    (Case::Policy, Preset::Blackout, "Registering", &POLICY_LINES),
+];
+
 struct Line<'a> {
     label: &'a str,
     style: &'a str,
@@ -60,18 +86,18 @@ struct Line<'a> {
 }
 
 pub(super) fn draw(samples: &BTreeMap<Cell, Sample>) -> Option<String> {
-    let bursts = || samples.keys().filter(|cell| cell.case == Case::Burst);
-    let nodes = bursts().map(|cell| cell.nodes).max()?;
-    let mut panels: Vec<(Preset, Vec<Line>)> = Vec::new();
-    for cloud in [Preset::Healthy, Preset::Scarce, Preset::Blackout] {
-        let line = |&(contender, fleet, label, style): &(_, _, &'static str, &'static str)| {
+    let drawn = (samples.keys()).filter(|cell| matches!(cell.case, Case::Burst | Case::Policy));
+    let nodes = drawn.map(|cell| cell.nodes).max()?;
+    let mut panels: Vec<(String, Vec<Line>)> = Vec::new();
+    for (case, cloud, state, legends) in PANELS {
+        let line = |&(contender, fleet, label, style): &Legend| {
             let cloud = if contender == Contender::Floor {
                 Preset::Healthy
             } else {
                 cloud
             };
             let cell = Cell {
-                case: Case::Burst,
+                case,
                 nodes,
                 fleet,
                 cloud,
@@ -83,12 +109,12 @@ pub(super) fn draw(samples: &BTreeMap<Cell, Sample>) -> Option<String> {
                 run: samples.get(&cell)?.typical(),
             })
         };
-        let lines: Vec<_> = LINES.iter().filter_map(line).collect();
+        let lines: Vec<_> = legends.iter().filter_map(line).collect();
         if lines
             .iter()
             .any(|line| line.run.cell.contender != Contender::Floor)
         {
-            panels.push((cloud, lines));
+            panels.push((format!("{state}; EC2 quota: {}", name(cloud)), lines));
         }
     }
     let all_lines = || panels.iter().flat_map(|(_, lines)| lines);
@@ -101,34 +127,34 @@ pub(super) fn draw(samples: &BTreeMap<Cell, Sample>) -> Option<String> {
     let tick = tick.unwrap_or((longest / 360.0).ceil() * 60.0);
 
     let legend_top = TOP + PANEL_HEIGHT + 60.0;
-    let (width, height) = (LEFT + 3.0 * (PANEL_WIDTH + GUTTER), legend_top + 60.0);
+    let legends = LINES.iter().chain(&POLICY_LINES);
+    let shown = legends.filter(|(.., label, _)| all_lines().any(|line| line.label == *label));
+    let shown = Vec::from_iter(shown);
+    let legend_bottom = legend_top + shown.len().div_ceil(LEGEND_COLUMNS) as f64 * 20.0;
+    let columns = panels.len().max(LEGEND_COLUMNS) as f64;
+    let (width, height) = (
+        LEFT + columns * (PANEL_WIDTH + GUTTER),
+        legend_bottom + 20.0,
+    );
     let mut svg = vec![
         format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="#222">"##
         ),
         r##"<rect width="100%" height="100%" fill="#fff"/>"##.into(),
         format!(
-            r#"<text x="{LEFT}" y="24" font-size="15" font-weight="bold">Schedulable Nodes, of {nodes} waiting (real API server, simulated EC2)</text>"#
+            r#"<text x="{LEFT}" y="24" font-size="15" font-weight="bold">Schedulable Nodes, of {nodes} (real API server, simulated EC2)</text>"#
         ),
     ];
-    for (index, (cloud, lines)) in panels.iter().enumerate() {
+    for (index, (title, lines)) in panels.iter().enumerate() {
         let axes = Axes {
             left: LEFT + index as f64 * (PANEL_WIDTH + GUTTER),
             seconds: longest.max(tick) * 1.03,
             nodes,
         };
-        axes.draw(
-            &mut svg,
-            &format!("EC2 quota: {}", name(*cloud)),
-            tick,
-            index == 0,
-        );
+        axes.draw(&mut svg, title, tick, index == 0);
         svg.extend(lines.iter().rev().map(|line| axes.plot(line)));
     }
-    let shown = LINES
-        .iter()
-        .filter(|(.., label, _)| all_lines().any(|line| line.label == *label));
-    for (index, (.., label, style)) in shown.enumerate() {
+    for (index, (.., label, style)) in shown.iter().enumerate() {
         let x = LEFT + (index % LEGEND_COLUMNS) as f64 * (PANEL_WIDTH + GUTTER);
         let y = legend_top + (index / LEGEND_COLUMNS) as f64 * 20.0;
         svg.push(format!(
@@ -138,7 +164,7 @@ pub(super) fn draw(samples: &BTreeMap<Cell, Sample>) -> Option<String> {
         ));
     }
     if all_lines().any(|line| line.run.last.is_none()) {
-        let y = legend_top + 44.0;
+        let y = legend_bottom + 4.0;
         svg.push(format!(r#"<text x="{LEFT}" y="{y}">A ring marks a run that was stopped at its time limit.</text>"#));
     }
     Some(svg.join("\n") + "\n</svg>\n")

@@ -9,7 +9,9 @@ use kube::client::ConfigExt;
 use muster_crds::names::TAINT_UNINITIALIZED;
 use serde_json::json;
 
-use super::options::FleetKind;
+use super::fairness::Flow;
+use super::options::{Contender, FleetKind};
+use super::{Bench, account};
 use crate::ControlPlane;
 use crate::cloud::Instance;
 use crate::node_watch::{NodeList, SlimNode};
@@ -21,20 +23,22 @@ const PAGE: usize = 500;
 pub(super) struct Floor {
     client: reqwest::Client,
     nodes_url: String,
+    token: String,
+    pub flow: Flow,
 }
 
 impl Floor {
-    pub async fn new(plane: &ControlPlane) -> Result<Self> {
-        let config = plane
-            .kubeconfig_for("floor", &["system:masters"])
-            .config()
-            .await?;
+    pub async fn new(bench: &Bench, plane: &ControlPlane) -> Result<Self> {
+        let (kubeconfig, flow) = bench.sign_in(plane, Contender::Floor).await?;
+        let config = kubeconfig.config().await?;
         let client = reqwest::Client::builder()
             .no_proxy()
             .tls_backend_preconfigured(config.rustls_client_config()?);
         Ok(Self {
             client: client.build()?,
             nodes_url: format!("{}/api/v1/nodes", plane.url()),
+            token: account::floor_token(plane)?,
+            flow,
         })
     }
 
@@ -51,7 +55,8 @@ impl Floor {
         let mut next = Some(String::new());
         while let Some(token) = next {
             let url = format!("{}?limit={PAGE}&continue={token}", self.nodes_url);
-            let answer = self.client.get(url).send().await?.error_for_status()?;
+            let request = self.client.get(url).bearer_auth(&self.token);
+            let answer = request.send().await?.error_for_status()?;
             let page = serde_json::from_slice::<NodeList>(&answer.bytes().await?)?;
             for node in page.items {
                 listed.unbounded_send(node)?;
@@ -80,7 +85,11 @@ impl Floor {
             .taints
             .iter()
             .position(|taint| taint.key == TAINT_UNINITIALIZED);
-        let index = index.context("a Node was not waiting")?;
+        self.lift_taint(name, index.context("a Node was not waiting")?)
+            .await
+    }
+
+    pub async fn lift_taint(&self, name: &str, index: usize) -> Result<()> {
         self.patch(
             name,
             format!(r#"[{{"op":"remove","path":"/spec/taints/{index}"}}]"#),
@@ -90,7 +99,7 @@ impl Floor {
 
     async fn patch(&self, path: &str, body: String) -> Result<()> {
         let url = format!("{}/{path}?fieldValidation=Ignore", self.nodes_url);
-        let request = (self.client.patch(url))
+        let request = (self.client.patch(url).bearer_auth(&self.token))
             .header("Content-Type", "application/json-patch+json")
             .header("Accept", "application/vnd.kubernetes.protobuf");
         request

@@ -1,16 +1,19 @@
 //! The benchmark. docs/benchmark.md describes its method.
 
+mod account;
 mod arrivals;
 mod baseline;
 mod burst;
 mod chart;
 mod differential;
+mod fairness;
 mod floor;
 mod forecast;
 mod kops;
 mod migration;
 mod nodeup;
 mod options;
+mod policy;
 mod refresh;
 mod report;
 mod results;
@@ -20,11 +23,14 @@ pub mod soak;
 mod stage;
 mod targets;
 mod upstream;
+mod verified;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use parking_lot::Mutex;
 
 pub use options::Options;
 pub use results::Check;
@@ -41,6 +47,8 @@ struct Bench {
     upstream: Option<Upstream>,
     baseline: Option<Baseline>,
     saved: Option<SavedFleet>,
+    /// For the setting: where priority and fairness puts each account.
+    levels: Mutex<BTreeMap<String, String>>,
     series: Series,
 }
 
@@ -124,6 +132,7 @@ impl Bench {
             upstream: options.upstream.as_deref().map(Upstream::new).transpose()?,
             baseline: options.baseline.as_deref().map(Baseline::new).transpose()?,
             saved: None,
+            levels: Mutex::default(),
             series: Series {
                 aws_latency: seconds(options.latency()),
                 ..Series::default()
@@ -173,6 +182,7 @@ impl Bench {
             let run = match case {
                 Case::Arrivals => arrivals::run(self, cell, round == 0).await,
                 Case::Kops => kops::run(self, cell).await,
+                Case::Policy => policy::run(self, cell).await,
                 Case::Refresh => refresh::run(self, cell).await,
                 _ => burst::run(self, cell, round == 0).await,
             };
@@ -186,6 +196,7 @@ impl Bench {
                 })
             );
             self.series.runs.push(run);
+            self.series.setting.append(self.levels.get_mut());
             self.series.save(path)?;
         }
         self.saved = None;

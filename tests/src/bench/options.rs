@@ -56,6 +56,9 @@ pub struct Options {
     /// Stop each run after this many seconds [default: by case and contender]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
     limit: Option<u32>,
+    /// End each burst once all are schedulable. Its costs then leave out the rest of verification
+    #[arg(long)]
+    pub(super) until_schedulable: bool,
     /// The latency of each AWS call
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 50)]
     pub(super) latency: u32,
@@ -81,6 +84,8 @@ pub struct Options {
 pub enum Case {
     /// Nodes are waiting when the contender starts
     Burst,
+    /// Nodes register under the admission policy, in a blackout and with no operator
+    Policy,
     /// Nodes arrive at 50 a second, and one in twenty is unknown to EC2 for 20 s
     Arrivals,
     /// From launch to schedulable and role-labelled, through the real kops-controller
@@ -89,7 +94,7 @@ pub enum Case {
     Refresh,
     /// A burst of Nodes that each list 50 images
     Memory,
-    /// A burst ten times the size
+    /// The same, ten times the size
     Scale,
     /// Compares the Nodes that Muster and upstream leave at rest
     Differential,
@@ -111,6 +116,8 @@ pub enum Contender {
     /// A bare client that lists the Nodes and makes the unavoidable patches. Under kops, Muster
     /// without its gateway and an EC2 with no quota or latency
     Floor,
+    /// The admission policy alone, in its own case
+    Policy,
     /// Under kops, with its gateway
     Muster,
     /// Under kops only

@@ -39,6 +39,18 @@ const KOPS_COLUMNS: [&str; 8] = [
     "DescribeInstances of all callers (throttled)",
 ];
 
+const FAIRNESS_COLUMNS: [&str; 9] = [
+    "Priority and fairness in",
+    "Nodes",
+    "Fleet",
+    "Cloud",
+    "Contender",
+    "Requests served",
+    "Queued over 5 ms",
+    "Rejected",
+    "Mean wait",
+];
+
 pub(super) fn time(seconds: f64) -> String {
     match seconds {
         f64::INFINITY => "never".into(),
@@ -75,6 +87,7 @@ pub(super) fn write(folder: &Path) -> Result<Vec<Check>> {
         ),
         table(&COLUMNS, samples.values().map(sample_row)),
         table(&KOPS_COLUMNS, samples.values().filter_map(kops_row)),
+        table(&FAIRNESS_COLUMNS, samples.values().filter_map(fairness_row)),
         table(&["Setting", "Value"], setting_rows),
     ];
     let markdown = Vec::from_iter(markdown.into_iter().filter(|table| !table.is_empty()));
@@ -184,6 +197,17 @@ fn kops_row(sample: &Sample) -> Option<Vec<String>> {
             figures.describe_calls, figures.describe_throttled
         ),
     ])
+}
+
+/// Of the run that was held back most.
+fn fairness_row(sample: &Sample) -> Option<Vec<String>> {
+    let runs = sample.runs.iter();
+    let all = runs.filter_map(|run| run.floor_queueing.or_else(|| run.cost?.queueing));
+    let worst = all.max_by_key(|one| (one.rejected as u64, one.queued as u64))?;
+    let mut row = sample_row(sample)[..5].to_vec();
+    row.extend([worst.dispatched, worst.queued, worst.rejected].map(|count| count.to_string()));
+    row.push(time(worst.waited_seconds / worst.dispatched.max(1.0)));
+    Some(row)
 }
 
 fn cloud_name(cell: Cell) -> String {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::fairness::Queueing;
 use super::kops;
 use super::options::{Case, Contender, FleetKind};
 use crate::cloud::Preset;
@@ -40,11 +41,23 @@ pub(super) struct Run {
     /// In arrivals, over the Nodes that EC2 knew from the start.
     pub p99_known: Option<f64>,
     pub verified: Option<f64>,
+    /// In arrivals, from when a Node and its instance were both to be seen until it was verified.
+    pub verification: Option<Verification>,
+    /// In the policy case, the Nodes that a watch never saw with the taint.
+    pub born_schedulable: Option<usize>,
+    /// A program's is part of its cost.
+    pub floor_queueing: Option<Queueing>,
     /// Absent for a burst's floor, and for a repeat that ended as soon as its timing was known.
     pub cost: Option<Cost>,
     pub kops: Option<kops::Figures>,
     /// Seconds, and how many Nodes were done by then.
     pub curve: Vec<(f64, usize)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Verification {
+    pub done: usize,
+    pub p99: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -55,6 +68,7 @@ pub(super) struct Cost {
     pub api_conflicts: u64,
     pub cpu_seconds: f64,
     pub peak_mib: f64,
+    pub queueing: Option<Queueing>,
 }
 
 impl Run {
@@ -74,6 +88,9 @@ impl Run {
             last: percentile(&times, cell.nodes, 100),
             p99_known: None,
             verified: None,
+            verification: None,
+            born_schedulable: None,
+            floor_queueing: None,
             cost: None,
             kops: None,
             curve: points.map(|(&time, n)| (seconds(time), n)).collect(),

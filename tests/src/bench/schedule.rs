@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 
 use super::options::Contender::{
-    Baseline, Floor, Muster, MusterNoGateway, Upstream100, UpstreamDefault, UpstreamTuned,
+    Baseline, Floor, Muster, MusterNoGateway, Policy, Upstream100, UpstreamDefault, UpstreamTuned,
 };
 use super::options::FleetKind::{NoReports, Reports};
 use super::options::{Case, Contender, FleetKind, Options, SMALL_KOPS_FLEET};
@@ -17,7 +17,7 @@ const CLOUDS: [Preset; 5] = [Unlimited, Blackout, Scarce, Generous, Healthy];
 /// slow minute on the machine costs all of them.
 pub(super) fn runs(case: Case, options: &Options) -> Vec<(Cell, u32)> {
     let rounds = options.repeats.unwrap_or(match case {
-        Case::Burst | Case::Arrivals | Case::Scale => 3,
+        Case::Burst | Case::Policy | Case::Arrivals | Case::Scale => 3,
         _ => 1,
     });
     let mut runs = Vec::new();
@@ -44,7 +44,7 @@ fn turns(round: u32) -> Vec<(Contender, Preset)> {
     // Neither build always runs first.
     let mut builds = [Baseline, Muster];
     builds.rotate_left(round as usize % 2);
-    let mut turns = vec![(Floor, Healthy)];
+    let mut turns = vec![(Floor, Healthy), (Policy, Blackout)];
     for cloud in CLOUDS {
         turns.extend(builds.map(|build| (build, cloud)));
     }
@@ -66,6 +66,8 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
         ..
     } = *cell;
     let possible = match contender {
+        _ if case == Case::Policy => fleet == Reports && matches!(contender, Floor | Policy),
+        Policy => false,
         // No quota touches it, so one run serves every cloud.
         Floor => matches!(case, Case::Burst | Case::Kops | Case::Scale),
         Muster => true,
@@ -104,7 +106,7 @@ fn is_selected(cell: &Cell, options: &Options) -> bool {
 
 fn is_usual_cloud(cell: &Cell, cloud: Preset) -> bool {
     match (cell.case, cell.contender) {
-        (Case::Burst, _) | (Case::Arrivals, Muster | UpstreamTuned) => true,
+        (Case::Burst | Case::Policy, _) | (Case::Arrivals, Muster | UpstreamTuned) => true,
         (Case::Kops, Muster) if cloud == Blackout => cell.nodes <= SMALL_KOPS_FLEET,
         (Case::Kops, Muster) => matches!(cloud, Healthy | Scarce),
         _ => cloud == Healthy,
@@ -152,6 +154,14 @@ mod tests {
             planned("bench --fleets reports --clouds blackout"),
             pair.repeat(3)
         );
+    }
+
+    #[test]
+    fn the_floor_and_the_policy_take_turns_and_no_operator_runs() {
+        let options = Options::parse_from(["bench", "--upstream=ccm", "--baseline=old", "--full"]);
+        let runs = runs(Case::Policy, &options).into_iter();
+        let runs = Vec::from_iter(runs.map(|(cell, _)| (cell.contender, cell.cloud)));
+        assert_eq!(runs, [(Floor, Healthy), (Policy, Blackout)].repeat(3));
     }
 
     #[test]

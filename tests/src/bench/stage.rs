@@ -4,14 +4,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Bench;
 use super::baseline::Scraper;
+use super::fairness::Flow;
 use super::options::{Case, Contender, FleetKind};
 use super::results::{Cell, Cost, mebibytes, seconds};
 use super::upstream::{UPSTREAM_KEY, tuned_flags};
+use super::{Bench, account, schedule};
 use crate::cloud::{Bucket, Call, OPERATOR_KEY, Outcome, Quota};
 use crate::{
-    Boot, ControlPlaneOptions, Operator, Process, Ready, Scratch, TestBed, Usage, WriteCounts,
+    Boot, ControlPlane, ControlPlaneOptions, Kubeconfig, Operator, OperatorCommand, Process, Ready,
+    Scratch, TestBed, Usage, WriteCounts,
 };
 
 /// As many as a kubelet reports at most.
@@ -34,22 +36,32 @@ impl FleetKind {
 
 impl Bench {
     pub(super) async fn empty_bed(&self) -> Result<TestBed> {
-        self.bed(None).await
+        self.bed(ControlPlaneOptions::default()).await
     }
 
     /// With the cell's Nodes: waiting, or for the refresh Ready and verified.
     pub(super) async fn bed_with_fleet(&mut self, cell: Cell) -> Result<TestBed> {
         let key = (cell.case, cell.nodes, cell.fleet);
+        let runs = schedule::runs(cell.case, &self.options).into_iter();
+        let sharing = runs.filter(|(one, _)| (one.case, one.nodes, one.fleet) == key);
+        // Saving and restoring a large fleet takes minutes, and a lone run has no use for it.
+        if cell.case == Case::Scale && sharing.count() == 1 {
+            let bed = self.register(cell).await?;
+            bed.cloud.set_preset(cell.cloud);
+            return Ok(bed);
+        }
         if self.saved.as_ref().is_none_or(|saved| saved.key != key) {
             self.saved = None;
-            self.saved = Some(SavedFleet {
-                key,
-                data: self.register(cell).await?,
-            });
+            let data = Scratch::in_memory()?;
+            let bed = self.register(cell).await?;
+            bed.plane.into_snapshot(data.path()).await?;
+            self.saved = Some(SavedFleet { key, data });
         }
-        let bed = self
-            .bed(self.saved.as_ref().map(|saved| &saved.data))
-            .await?;
+        let options = ControlPlaneOptions {
+            snapshot: self.saved.as_ref().map(|saved| saved.data.path().into()),
+            ..Default::default()
+        };
+        let bed = self.bed(options).await?;
         for _ in 0..cell.nodes {
             bed.cloud.launch();
         }
@@ -57,23 +69,27 @@ impl Bench {
         Ok(bed)
     }
 
-    async fn bed(&self, snapshot: Option<&Scratch>) -> Result<TestBed> {
+    /// With the addon and the accounts, which a snapshot holds already.
+    pub(super) async fn bed(&self, options: ControlPlaneOptions) -> Result<TestBed> {
+        let is_new = options.snapshot.is_none();
         let bed = TestBed::start_with(ControlPlaneOptions {
             audit: false,
-            snapshot: snapshot.map(|data| data.path().to_owned()),
-            ..Default::default()
+            ..options
         });
         let bed = bed.await?;
+        if is_new {
+            account::install(&bed.plane)?;
+        }
         bed.cloud
             .configure(|settings| settings.latency = self.options.latency());
         Ok(bed)
     }
 
-    async fn register(&self, cell: Cell) -> Result<Scratch> {
+    async fn register(&self, cell: Cell) -> Result<TestBed> {
         eprintln!("Registering {} Nodes", cell.nodes);
         let bed = self.empty_bed().await?;
         let boot = match cell.case {
-            Case::Memory => cell.fleet.boot().images(REALISTIC_IMAGES),
+            Case::Memory | Case::Scale => cell.fleet.boot().images(REALISTIC_IMAGES),
             Case::Refresh => cell.fleet.boot().ready(Ready::True),
             _ => cell.fleet.boot(),
         };
@@ -88,10 +104,24 @@ impl Bench {
                 muster.wait_until_verified(cell.nodes).await?,
                 "not all were verified"
             );
+            drop(muster);
+            account::delete_lease(&bed.plane)?;
         }
-        let data = Scratch::in_memory()?;
-        bed.plane.into_snapshot(data.path()).await?;
-        Ok(data)
+        Ok(bed)
+    }
+
+    pub(super) async fn sign_in(
+        &self,
+        plane: &ControlPlane,
+        contender: Contender,
+    ) -> Result<(Kubeconfig, Flow)> {
+        let kubeconfig = account::kubeconfig(plane, contender).await?;
+        let flow = Flow::of(plane, &kubeconfig).await?;
+        self.levels.lock().insert(
+            format!("Priority level of {}", account::name(contender)),
+            format!("{}, by FlowSchema {}", flow.level, flow.schema),
+        );
+        Ok((kubeconfig, flow))
     }
 
     /// The clock starts just before the process does. `muster_flags` are for Muster only.
@@ -101,21 +131,26 @@ impl Bench {
         contender: Contender,
         muster_flags: &[&str],
     ) -> Result<Running> {
+        let (kubeconfig, flow) = self.sign_in(&bed.plane, contender).await?;
         let writes = bed.plane.write_counts().await?;
         bed.plane.settle().await;
-        let upstream = |flags: &[String]| self.upstream()?.spawn(bed, flags, "");
-        let mut flags = vec!["--leader-elect=false"];
-        flags.extend(muster_flags);
+        let upstream = |flags: &[String]| self.upstream()?.spawn_as(bed, &kubeconfig, flags, "");
+        let mut flags = muster_flags.to_vec();
         flags.extend(self.options.muster_flag.iter().map(String::as_str));
+        let flags = account::with_addon_flags(&flags)?;
         let since = Instant::now();
         let program = match contender {
-            Contender::Floor => anyhow::bail!("the floor is no program"),
+            Contender::Floor | Contender::Policy => anyhow::bail!("{contender:?} is no program"),
             Contender::Muster | Contender::MusterNoGateway => {
-                Program::Muster(bed.operator().args(flags).spawn()?)
+                let command = OperatorCommand::new(&kubeconfig, &bed.cloud);
+                Program::Muster(command.args(flags).spawn()?)
             }
             Contender::Baseline => {
                 let baseline = self.baseline.as_ref().context("that needs --baseline")?;
-                Program::Baseline(baseline.spawn(bed, &flags)?, baseline.scraper())
+                Program::Baseline(
+                    baseline.spawn(bed, &kubeconfig, &flags)?,
+                    baseline.scraper(),
+                )
             }
             Contender::UpstreamDefault => Program::Upstream(upstream(&[])?),
             Contender::Upstream100 => {
@@ -134,6 +169,7 @@ impl Bench {
             program,
             since,
             writes,
+            flow,
             cpu: Duration::ZERO,
         })
     }
@@ -175,6 +211,7 @@ pub(super) struct Running {
     program: Program,
     pub since: Instant,
     writes: WriteCounts,
+    flow: Flow,
     cpu: Duration,
 }
 
@@ -224,6 +261,7 @@ impl Running {
     /// Starts the clock and the counts again.
     pub async fn count_from_now(&mut self, bed: &TestBed) -> Result<()> {
         self.writes = bed.plane.write_counts().await?;
+        self.flow.count_from_now(&bed.plane).await?;
         self.cpu = self.usage()?.cpu;
         bed.cloud.take_calls();
         self.since = Instant::now();
@@ -245,6 +283,7 @@ impl Running {
             api_conflicts: writes.conflicts,
             cpu_seconds: seconds(usage.cpu - self.cpu),
             peak_mib: mebibytes(usage.peak_rss_bytes),
+            queueing: Some(self.flow.queueing(&bed.plane).await?),
         })
     }
 }

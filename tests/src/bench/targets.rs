@@ -5,7 +5,7 @@ mod kops;
 use std::collections::BTreeMap;
 
 use super::options::Contender::{
-    Baseline, Floor, Muster, Upstream100, UpstreamDefault, UpstreamTuned,
+    Baseline, Floor, Muster, Policy, Upstream100, UpstreamDefault, UpstreamTuned,
 };
 use super::options::FleetKind::{NoReports, Reports};
 use super::options::{Case, Contender, name};
@@ -16,6 +16,10 @@ use crate::cloud::Preset::{self, Blackout, Healthy, Scarce};
 pub(super) const REFRESH_SPEEDUP: f64 = 50.0;
 pub(super) const KOPS_SPEEDUP: f64 = 5.0;
 const FLOOR_RATIO: f64 = 1.25;
+/// For a burst with reports.
+const REPORTS_FLOOR_RATIO: f64 = 1.15;
+const POLICY_RATIO: f64 = 0.85;
+const VERIFIED_SECONDS: f64 = 5.0;
 /// The margin is for noise, which the medians of a few rounds still have.
 const BASELINE_RATIO: f64 = 1.1;
 /// The operator's default `--min-sync-period`, in seconds.
@@ -25,7 +29,8 @@ const IDS_PER_CALL: usize = 200;
 
 pub(super) fn judge(samples: &BTreeMap<Cell, Sample>) -> Vec<Check> {
     let mut checks = Vec::new();
-    for ours in samples.values().filter(|one| one.cell.contender == Muster) {
+    let is_ours = |one: &&Sample| matches!(one.cell.contender, Muster | Policy);
+    for ours in samples.values().filter(is_ours) {
         let judge = Judge { ours, samples };
         let Cell {
             case, fleet, cloud, ..
@@ -41,13 +46,16 @@ pub(super) fn judge(samples: &BTreeMap<Cell, Sample>) -> Vec<Check> {
                 judge.calls_at_most(60.0),
             ],
             (Case::Burst, NoReports, Scarce) => vec![judge.near_quota()],
+            (Case::Policy, ..) => vec![judge.born_schedulable(), judge.beats_patching()],
             (Case::Arrivals, Reports, Blackout) => vec![
-                judge.p99_like_healthy(),
+                judge.p99_like(Healthy),
                 judge.p99_at_most("p99", 0.25, |run| run.p99),
             ],
-            (Case::Arrivals, Reports, Healthy) => {
-                vec![judge.p99_at_most("p99", 0.25, |run| run.p99)]
-            }
+            (Case::Arrivals, Reports, Healthy) => vec![
+                judge.p99_like(Blackout),
+                judge.p99_at_most("p99", 0.25, |run| run.p99),
+                judge.soon_verified(),
+            ],
             (Case::Arrivals, NoReports, Healthy) => {
                 let limit = 3.0 * MIN_SYNC_PERIOD + ours.series.aws_latency;
                 vec![judge.p99_at_most("p99 of those that EC2 knows", limit, |run| run.p99_known)]
@@ -56,13 +64,15 @@ pub(super) fn judge(samples: &BTreeMap<Cell, Sample>) -> Vec<Check> {
             (Case::Refresh, _, Healthy) => vec![
                 judge.calls_at_most(30.0),
                 judge.no_write(),
+                judge.faster_than(UpstreamTuned, 1.0),
                 judge.faster_than(UpstreamDefault, REFRESH_SPEEDUP),
             ],
             (Case::Memory, _, Healthy) => {
-                vec![judge.memory_at_most(100.0), judge.half_the_memory()]
+                vec![judge.memory_at_most(50.0), judge.half_the_memory()]
             }
             (Case::Scale, _, Healthy) => vec![
                 judge.near_floor(),
+                judge.memory_at_most(250.0),
                 judge.grows_no_faster("memory", |run| Some(run.cost?.peak_mib)),
                 judge.grows_no_faster("AWS calls", |run| Some(run.cost?.aws_calls as f64)),
             ],
@@ -128,8 +138,39 @@ impl Judge<'_> {
         } else {
             "two"
         };
-        let target = format!("at most {FLOOR_RATIO}x the {patches}-patch floor");
-        self.last_within(&target, FLOOR_RATIO, self.floor()?)
+        let ratio = match (self.ours.cell.case, self.ours.cell.fleet) {
+            (Case::Burst, Reports) => REPORTS_FLOOR_RATIO,
+            _ => FLOOR_RATIO,
+        };
+        let target = format!("at most {ratio}x the {patches}-patch floor");
+        self.last_within(&target, ratio, self.floor()?)
+    }
+
+    /// Over every run, since no median excuses one.
+    fn born_schedulable(&self) -> Option<Check> {
+        let runs = self.ours.runs.iter();
+        let born: usize = runs.filter_map(|run| run.born_schedulable).sum();
+        let all = self.ours.cell.nodes * self.ours.runs.len();
+        self.check(
+            "all are schedulable as they are created",
+            format!("{born} of {all}"),
+            born == all,
+        )
+    }
+
+    fn beats_patching(&self) -> Option<Check> {
+        let target = format!("at most {POLICY_RATIO}x registering and patching each");
+        self.last_within(&target, POLICY_RATIO, self.floor()?)
+    }
+
+    fn soon_verified(&self) -> Option<Check> {
+        let verification = self.ours.runs.iter().find_map(|run| run.verification)?;
+        let limit = time(VERIFIED_SECONDS);
+        let target = format!("verified at p99 within {limit} of EC2 knowing them");
+        match verification.p99 {
+            Some(p99) => self.check(&target, time(p99), p99 <= VERIFIED_SECONDS),
+            None => self.check(&target, format!("only {} were", verification.done), false),
+        }
     }
 
     fn near_baseline(&self) -> Option<Check> {
@@ -203,20 +244,28 @@ impl Judge<'_> {
         )
     }
 
-    fn p99_like_healthy(&self) -> Option<Check> {
+    fn p99_like(&self, cloud: Preset) -> Option<Check> {
         let ours = slowest_if_absent(self.ours, |run| run.p99)?;
-        let healthy = slowest_if_absent(&self.beside(Muster, Healthy)?, |run| run.p99)?;
-        let ratio = ours / healthy;
-        let measured = format!("{ratio:.2}x ({} against {})", time(ours), time(healthy));
-        self.check("p99 at most 2x that when healthy", measured, ratio <= 2.0)
+        let other = slowest_if_absent(&self.beside(Muster, cloud)?, |run| run.p99)?;
+        let ratio = ours / other;
+        let measured = format!("{ratio:.2}x ({} against {})", time(ours), time(other));
+        let target = match cloud {
+            Blackout => "p99 at most 2x the blackout's",
+            _ => "p99 at most 2x that when healthy",
+        };
+        self.check(target, measured, ratio <= 2.0)
     }
 
     fn memory_at_most(&self, limit: f64) -> Option<Check> {
         let peak = self.ours.median_cost(|cost| cost.peak_mib)?;
         let holds = peak <= limit && self.ours.typical().last.is_some();
+        let span = match self.ours.median(|run| run.verified) {
+            Some(_) => "",
+            None => ", before all were verified",
+        };
         self.check(
             &format!("at most {limit} MiB"),
-            format!("{peak:.0} MiB"),
+            format!("{peak:.0} MiB{span}"),
             holds,
         )
     }
@@ -235,15 +284,16 @@ impl Judge<'_> {
         )
     }
 
-    /// Against the largest smaller burst. Counts, unlike times, compare across series.
+    /// Against a smaller burst, with images if there is one. Counts, unlike times, compare across series.
     fn grows_no_faster(&self, what: &str, value: fn(&Run) -> Option<f64>) -> Option<Check> {
         let large = self.ours.cell;
         let small = self.samples.values().rfind(|one| {
-            let Cell { nodes, .. } = one.cell;
+            let Cell { case, nodes, .. } = one.cell;
             nodes < large.nodes
+                && matches!(case, Case::Burst | Case::Memory)
                 && one.cell
                     == Cell {
-                        case: Case::Burst,
+                        case,
                         nodes,
                         ..large
                     }
@@ -306,8 +356,20 @@ mod tests {
     fn medians_decide() {
         let runs = |middle| [8, middle, 99].map(|seconds| run(Muster, seconds, 2));
         let with_floor = |middle| vec![[&runs(middle)[..], &[run(Floor, 8, 2)]].concat()];
-        assert_eq!(verdicts(with_floor(10)), [Some(true)]);
-        assert_eq!(verdicts(with_floor(11)), [Some(false)]);
+        assert_eq!(verdicts(with_floor(9)), [Some(true)]);
+        assert_eq!(verdicts(with_floor(10)), [Some(false)]);
+    }
+
+    #[test]
+    fn the_policy_must_miss_no_node_and_beat_patching() {
+        let against_20_seconds = |seconds, born| {
+            let mut runs = vec![run(Floor, 20, 2), run(Policy, seconds, 2)];
+            runs.iter_mut().for_each(|run| run.cell.case = Case::Policy);
+            runs[1].born_schedulable = Some(born);
+            verdicts(vec![runs])
+        };
+        assert_eq!(against_20_seconds(16, 1), [Some(false), Some(true)]);
+        assert_eq!(against_20_seconds(18, 2), [Some(true), Some(false)]);
     }
 
     #[test]

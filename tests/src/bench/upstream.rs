@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::cloud::{CLUSTER_ID, REGION};
 use crate::isolation::ensure_isolated;
-use crate::{Process, Scratch, TestBed};
+use crate::{Kubeconfig, Process, Scratch, TestBed};
 
 pub(super) const UPSTREAM_KEY: &str = "AKIAUPSTREAM";
 const NODE_CONTROLLERS: &str =
@@ -32,8 +32,21 @@ impl Upstream {
         super::setting::version_of(&self.program, "--version")
     }
 
-    /// Runs its two node controllers, unless `flags` name others. `config` adds to `[Global]`.
+    /// With every right and no leader election, for the cases that judge behaviour.
     pub fn spawn(&self, bed: &TestBed, flags: &[String], config: &str) -> Result<Process> {
+        let kubeconfig = bed.plane.kubeconfig_for("upstream", &["system:masters"]);
+        let flags = [&["--leader-elect=false".into()], flags].concat();
+        self.spawn_as(bed, &kubeconfig, &flags, config)
+    }
+
+    /// Runs its two node controllers, unless `flags` name others. `config` adds to `[Global]`.
+    pub fn spawn_as(
+        &self,
+        bed: &TestBed,
+        kubeconfig: &Kubeconfig,
+        flags: &[String],
+        config: &str,
+    ) -> Result<Process> {
         let endpoint = bed.cloud.endpoint();
         // A VPC, a subnet and a cluster id together spare it from looking up its own instance.
         let config = format!(
@@ -43,7 +56,6 @@ impl Upstream {
              SigningRegion = {REGION}\nSigningName = ec2\n"
         );
         let config = self.folder.write("cloud.config", config)?;
-        let kubeconfig = bed.plane.kubeconfig_for("upstream", &["system:masters"]);
         let mut command = Command::new(&self.program);
         command
             .env_clear()
@@ -53,7 +65,7 @@ impl Upstream {
             .arg(format!("--cloud-config={}", config.display()))
             .arg(format!("--kubeconfig={}", kubeconfig.path().display()))
             .args(["--cloud-provider=aws", "--configure-cloud-routes=false"])
-            .args(["--leader-elect=false", "--secure-port=0"]);
+            .args(["--leader-elect=true", "--secure-port=0"]);
         if !flags.iter().any(|flag| flag.starts_with("--controllers=")) {
             command.arg(NODE_CONTROLLERS);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use muster_testbed::bench::soak::{Faults, Soak, Trouble};
 use muster_testbed::{Process, Scratch, programs};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[tokio::test]
 async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
@@ -50,6 +50,40 @@ async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
     assert!(baseline["verified"].is_number(), "{baseline}");
     assert!(read("report.md").contains("at most 1.1x the baseline"));
     assert!(read("chart.svg").contains("Muster without nodeup"));
+
+    for queueing in [
+        &floor["floor_queueing"],
+        &muster["cost"]["queueing"],
+        &baseline["cost"]["queueing"],
+    ] {
+        assert!(queueing["dispatched"].as_f64() >= Some(60.0), "{queueing}");
+    }
+    assert!(read("report.md").contains("Priority level of muster-operator | workload-high"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_under_the_policy_are_nodes_born_schedulable() -> Result<()> {
+    programs::control_plane().await?;
+    let built = programs::workspace_binary("muster-operator")?;
+    let out = Scratch::new()?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_muster-bench"));
+    command
+        .env("MUSTER_BIN_DIR", built.with_file_name(""))
+        .args(["policy", "--nodes=30", "--repeats=1", "--out"]);
+    Process::spawn(command.arg(out.path()))?.exited().await;
+
+    let read = |name| std::fs::read_to_string(out.path().join(name)).expect(name);
+    let results: Value = serde_json::from_str(&read("results.json"))?;
+    let runs = results["runs"].as_array().unwrap().iter();
+    let runs = runs.map(|run| json!([run["contender"], run["done"], run["born_schedulable"]]));
+    assert_eq!(
+        Value::from_iter(runs),
+        json!([["floor", 30, 0], ["policy", 30, 30]])
+    );
+    assert!(read("report.md").contains("as they are created | 30 of 30 | pass"));
+    assert!(read("report.md").contains("at most 0.85x registering and patching each"));
+    assert!(read("chart.svg").contains("admission policy"));
     Ok(())
 }
 

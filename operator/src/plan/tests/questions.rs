@@ -9,7 +9,10 @@ fn an_answer_from_before_the_node_was_seen_is_not_used() {
     case.now += SECOND;
     case.history.first_seen = case.now;
     assert!(case.settle().is_empty());
-    assert_eq!(case.want(), Some(Want::at(Priority::Initialization, case.now)));
+    assert_eq!(
+        case.want(),
+        Some(Want::at(Priority::Initialization, case.now))
+    );
 }
 
 #[test]
@@ -27,7 +30,10 @@ fn a_node_with_nothing_to_look_up_is_ours_only_while_it_waits_for_us() {
         case.node.provider_id = "aws:///zone/vol-1".into();
         case.node.taints.retain(|_| is_tainted);
         case.policy.controllers.node = initializes;
-        assert_eq!(case.plan().standing != Standing::Foreign, is_tainted && initializes);
+        assert_eq!(
+            case.plan().standing != Standing::Foreign,
+            is_tainted && initializes
+        );
     }
 }
 
@@ -46,14 +52,21 @@ fn an_unknown_instance_is_asked_about_less_and_less_and_in_the_end_not_at_all() 
         case.policy.deletion_grace = grace * SECOND;
         case.now += lasted * SECOND;
         case.hears_nothing(0);
-        assert_eq!(case.want().map(|want| (want.due - case.now).as_secs()), wait, "{lasted}");
+        assert_eq!(
+            case.want().map(|want| (want.due - case.now).as_secs()),
+            wait,
+            "{lasted}"
+        );
     }
 }
 
 #[test]
 fn a_wait_for_ec2_is_worth_a_warning_after_half_a_minute() {
     let mut case = Case::bare();
-    assert_eq!((case.warnings(), case.plan().replan_at), (vec![], Some(case.now + 30 * SECOND)));
+    assert_eq!(
+        (case.warnings(), case.plan().replan_at),
+        (vec![], Some(case.now + 30 * SECOND))
+    );
     case.now += 30 * SECOND;
     assert_eq!(case.warnings(), ["WaitingForEC2"]);
 }
