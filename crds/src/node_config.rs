@@ -65,11 +65,12 @@ pub struct Kubelet {
     /// Extra flags, each `--name=value`. They come last, so they win.
     #[serde(deserialize_with = "empty_if_blank")]
     pub flags: Vec<String>,
-    /// A number, or `eni` for as many pods as the instance type has addresses for.
+    /// A number, `eni` for as many pods as the instance type can have addresses for, or `assigned`
+    /// for as many as the instance has addresses for at boot.
     pub max_pods: Option<MaxPods>,
-    /// With `maxPods: eni`, count each address slot as a prefix of 16 addresses.
+    /// With `maxPods: eni` or `assigned`, count prefixes of 16 addresses instead of single ones.
     pub prefix_delegation: bool,
-    /// With `maxPods: eni`, the most pods to allow.
+    /// With `maxPods: eni` or `assigned`, the most pods to allow.
     pub max_pods_cap: Option<u32>,
     /// Resources set aside for the kubelet and the runtime, or `auto` to size them to the instance.
     pub kube_reserved: Option<Reserved>,

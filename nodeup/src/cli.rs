@@ -2,14 +2,12 @@
 
 pub mod options;
 
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
-use tracing_subscriber::EnvFilter;
 
 use self::options::{ImdsOptions, KubeletArgs};
 use crate::boot::configure::configure;
@@ -20,6 +18,7 @@ use crate::doctor::doctor;
 use crate::host::{self, Host, cloud_init};
 use crate::instance::facts::{self, Facts};
 use crate::instance::imds::{Imds, ImdsUrls};
+use crate::log::{self, Log};
 use crate::text::print;
 
 /// Joins an EC2 instance to a Kubernetes cluster from instance metadata (IMDS) alone
@@ -104,13 +103,6 @@ impl WriteOptions {
 /// The `nodeup` program.
 pub fn main() -> ExitCode {
     let cli = NodeupCli::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_env("NODEUP_LOG").unwrap_or("nodeup=info".into()))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .without_time()
-        .init();
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -119,13 +111,14 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("nodeup: {error:#}");
+            Log::Stderr.append(format!("nodeup: {error:#}\n").as_bytes());
             ExitCode::FAILURE
         }
     }
 }
 
 async fn execute(command: NodeupCommand) -> Result<()> {
+    log::start();
     match command {
         NodeupCommand::KubeletArgs(args) => {
             print(&args.flags(ImdsUrls::from_env()?).await?.join("\n"))

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use muster_crds::node_config::{Method, Spec};
 
+use self::userdata::Reading;
+
 /// A config that has passed every check.
 pub struct Config {
     pub spec: Spec,
@@ -22,16 +24,28 @@ pub struct Config {
 impl Config {
     /// `None` if the userdata is all somebody else's.
     pub fn from_userdata(bytes: &[u8]) -> Result<Option<Self>> {
-        let text = userdata::extract(bytes).context("cannot read userdata")?;
-        text.map(|text| Self::parse_extracted(text, bytes, "userdata"))
-            .transpose()
+        let read = |reading| {
+            let text = userdata::extract(bytes, reading).context("cannot read userdata")?;
+            text.map(|text| Self::parse_extracted(text, bytes, "userdata"))
+                .transpose()
+        };
+        match read(Reading::CloudInit) {
+            Ok(Some(config)) => Ok(Some(config)),
+            failure => read(Reading::Loose)
+                .ok()
+                .flatten()
+                .map_or(failure, |c| Ok(Some(c))),
+        }
     }
 
     /// The file may be in any form that userdata may.
     pub fn from_file_content(bytes: &[u8], name: &str) -> Result<Self> {
-        let text = userdata::extract_from_file(bytes);
-        let text = text.with_context(|| format!("cannot read {name}"))?;
-        Self::parse_extracted(text, bytes, name)
+        let read = |reading| {
+            let text = userdata::extract_from_file(bytes, reading);
+            let text = text.with_context(|| format!("cannot read {name}"))?;
+            Self::parse_extracted(text, bytes, name)
+        };
+        read(Reading::CloudInit).or_else(|error| read(Reading::Loose).or(Err(error)))
     }
 
     /// Lines are counted in `text`, so an error must say when that is only a part of `whole`.

@@ -18,6 +18,7 @@ use crate::instance::imds::Imds;
 use crate::join::credentials::ClientCertificate;
 use crate::join::state::{BootRecord, JoinCommand};
 use crate::kubelet::report::Report;
+use crate::kubelet::sizing::Sizing;
 use crate::text::{print, printable};
 
 const DEFAULT_RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -49,7 +50,7 @@ impl Findings {
 pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -> Result<()> {
     let mut findings = Findings::default();
     let loaded = source::require(named_config, host, imds).await;
-    let (config, config_finding) = match loaded {
+    let (config, mut config_finding) = match loaded {
         Ok(config) => {
             let detail = format!("valid, from {}", config.origin);
             (Some(config), Ok(Some(detail)))
@@ -63,6 +64,11 @@ pub async fn doctor(named_config: Option<&Path>, host: &Host, imds: &mut Imds) -
         Some(config) => Report::for_config(imds, config).await,
         None => Report::read(imds, &Node::default()).await,
     };
+    if let (Some(config), Ok(report)) = (config, &report)
+        && let Err(error) = Sizing::read(imds, report, &config.spec.kubelet, host).await
+    {
+        config_finding = Err(error);
+    }
     let has_imds = report.is_ok();
     findings.show("IMDS", report.map(|report| Some(describe(&report))))?;
     findings.show("config", config_finding)?;

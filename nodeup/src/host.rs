@@ -1,6 +1,7 @@
 //! The one place that changes the machine. It honours `--root` and `--dry-run`.
 
 pub mod cloud_init;
+pub mod hardware;
 pub mod paths;
 pub mod process;
 pub mod systemd;
@@ -214,17 +215,21 @@ impl Host {
 
 /// `None` if there is no such file.
 pub fn read_limited(path: &Path) -> Result<Option<Vec<u8>>> {
+    read_at_most(path, MAX_FILE_BYTES)
+}
+
+pub fn read_at_most(path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    let limit = MAX_FILE_BYTES as u64 + 1;
+    let limit = max_bytes as u64 + 1;
     match fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
     };
     ensure!(
-        bytes.len() <= MAX_FILE_BYTES,
+        bytes.len() <= max_bytes,
         "{} is larger than the limit of {} KiB",
         path.display(),
-        MAX_FILE_BYTES / 1024
+        max_bytes / 1024
     );
     Ok(Some(bytes))
 }

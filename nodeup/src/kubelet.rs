@@ -2,5 +2,7 @@
 
 pub mod flags;
 pub mod report;
+mod reserved;
+pub mod sizing;
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,7 @@ mod host;
 mod instance;
 mod join;
 mod kubelet;
+mod log;
 mod retry;
 mod text;
 

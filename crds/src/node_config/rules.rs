@@ -128,8 +128,12 @@ impl Problems {
             ("prefixDelegation", kubelet.prefix_delegation),
             ("maxPodsCap", kubelet.max_pods_cap.is_some()),
         ] {
-            if is_set && kubelet.max_pods != Some(MaxPods::Eni) {
-                self.add("kubelet", key, "this needs `maxPods: eni`");
+            if is_set && !kubelet.max_pods.is_some_and(MaxPods::counts_addresses) {
+                self.add(
+                    "kubelet",
+                    key,
+                    "this needs `maxPods: eni` or `maxPods: assigned`",
+                );
             }
         }
         if kubelet.max_pods_cap == Some(0) {

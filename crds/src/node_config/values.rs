@@ -81,6 +81,14 @@ keywords!(TaintEffect {
 pub enum MaxPods {
     Fixed(u32),
     Eni,
+    Assigned,
+}
+
+impl MaxPods {
+    /// Whether the limit follows from addresses, so that prefixes and a cap have a meaning.
+    pub fn counts_addresses(self) -> bool {
+        matches!(self, Self::Eni | Self::Assigned)
+    }
 }
 
 impl FromStr for MaxPods {
@@ -90,7 +98,8 @@ impl FromStr for MaxPods {
         match text.trim().parse::<i32>() {
             Ok(count) if count > 0 => Ok(Self::Fixed(count.unsigned_abs())),
             _ if is_same_keyword(text, "eni") => Ok(Self::Eni),
-            _ => Err("use `eni` or a number above 0".into()),
+            _ if is_same_keyword(text, "assigned") => Ok(Self::Assigned),
+            _ => Err("use `assigned`, `eni` or a number above 0".into()),
         }
     }
 }
@@ -104,7 +113,7 @@ impl<'de> Deserialize<'de> for MaxPods {
 }
 
 schema!(MaxPods, |_| json_schema!({
-    "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "eni" }]
+    "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "eni" }, { "const": "assigned" }]
 }));
 
 /// Kubernetes quantities, such as `100m` and `1Gi`.

@@ -12,6 +12,7 @@ use crate::join::credentials::ClientCertificate;
 use crate::join::state::{BootRecord, Drift};
 use crate::kubelet::flags;
 use crate::kubelet::report::Report;
+use crate::kubelet::sizing::Sizing;
 use crate::text::{excerpt, printable};
 
 pub struct Configured {
@@ -31,11 +32,12 @@ pub async fn configure(config: &Config, host: &Host, imds: &mut Imds) -> Result<
         units = units::apply(config, host).await?;
     }
     let report = Report::for_config(imds, config).await?;
+    let sizing = Sizing::read(imds, &report, &config.spec.kubelet, host).await?;
     if !config.is_beside() {
         refuse_a_strangers_node(&report, host)?;
         units = units::apply(config, host).await?;
     }
-    files.push(flags_file(config, &report));
+    files.push(flags_file(config, &report, &sizing));
     for file in &files {
         host.write(file)?;
     }
@@ -47,14 +49,16 @@ pub async fn configure(config: &Config, host: &Host, imds: &mut Imds) -> Result<
     Ok(Configured { report, files })
 }
 
-fn flags_file(config: &Config, report: &Report) -> File {
+fn flags_file(config: &Config, report: &Report, sizing: &Sizing) -> File {
     let (node, kubelet) = (&config.spec.node, &config.spec.kubelet);
     let flags = match config.method() {
-        Method::BootstrapToken(_) => {
-            [bootstrap::flags(), flags::all(report, node, kubelet)].concat()
-        }
-        Method::Command(_) => flags::all(report, node, kubelet),
-        Method::Beside(_) => flags::additions(report, node, kubelet),
+        Method::BootstrapToken(_) => [
+            bootstrap::flags(),
+            flags::all(report, sizing, node, kubelet),
+        ]
+        .concat(),
+        Method::Command(_) => flags::all(report, sizing, node, kubelet),
+        Method::Beside(_) => flags::additions(report, sizing, node, kubelet),
     };
     let mut content = systemd::variable(units::FLAGS_VARIABLE, &flags);
     if config.is_beside() && !node.ip_families.is_empty() {

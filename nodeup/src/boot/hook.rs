@@ -1,20 +1,18 @@
 //! CompleteLifecycleAction: the only AWS API call that nodeup can make.
 
+mod client;
+mod route;
+mod trust;
+
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use aws_config::environment::EnvironmentVariableCredentialsProvider;
-use aws_config::imds::credentials::ImdsCredentialsProvider;
-use aws_config::meta::credentials::CredentialsProviderChain;
-use aws_sdk_autoscaling::Client;
-use aws_sdk_autoscaling::config::Region;
-use aws_sdk_autoscaling::config::retry::RetryConfig;
-use aws_sdk_autoscaling::config::timeout::TimeoutConfig;
+use anyhow::{Result, bail};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use muster_crds::node_config::LifecycleHook;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use self::client::client;
 use super::pool::{TargetState, Transition};
 use crate::instance::facts::Facts;
 use crate::instance::imds::{Imds, ImdsUrls};
@@ -25,7 +23,6 @@ use crate::text::printable;
 const START_SPREAD: Duration = Duration::from_secs(1);
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 /// "No action is pending" may mean "not yet", and a new role takes moments to work. Some fifteen
 /// seconds cover both, and bound what each reboot in service costs.
 const MAX_REFUSALS: u32 = 6;
@@ -96,23 +93,4 @@ pub async fn complete(
             _ => bail!(cause),
         }
     }
-}
-
-async fn client(facts: &Facts, imds_endpoint: &str) -> Result<Client> {
-    let imds = aws_config::imds::Client::builder().endpoint(imds_endpoint);
-    let imds = imds.map_err(|error| anyhow!(error))?.build();
-    // The default chain could call STS, and would not find an IMDS that has only IPv6.
-    let role = ImdsCredentialsProvider::builder().imds_client(imds).build();
-    let credentials = CredentialsProviderChain::first_try(
-        "environment",
-        EnvironmentVariableCredentialsProvider::new(),
-    )
-    .or_else("instance role", role);
-    let timeouts = TimeoutConfig::builder().operation_timeout(ATTEMPT_TIMEOUT);
-    let config = aws_config::from_env()
-        .region(Region::new(facts.region.clone()))
-        .credentials_provider(credentials)
-        .retry_config(RetryConfig::disabled())
-        .timeout_config(timeouts.build());
-    Ok(Client::new(&config.load().await))
 }

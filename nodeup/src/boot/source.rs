@@ -12,7 +12,7 @@ pub async fn require(named: Option<&Path>, host: &Host, imds: &mut Imds) -> Resu
     find(named, host, imds).await?.with_context(|| {
         format!(
             "found no config: pass --config, write {}, or put it in userdata, whole or as a MIME \
-             part of type {}",
+             part of type {}. nodeup follows no #include",
             paths::CONFIG,
             userdata::MEDIA_TYPE
         )

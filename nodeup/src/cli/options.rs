@@ -6,9 +6,11 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{ArgAction, Args, Parser};
 use muster_crds::node_config::{IpFamily, Kubelet, MaxPods, NameStyle, Node, check_ip_families};
 
+use crate::host::Host;
 use crate::instance::imds::{Imds, ImdsUrls};
 use crate::kubelet::flags;
 use crate::kubelet::report::Report;
+use crate::kubelet::sizing::Sizing;
 
 /// Far beyond any use, and far below what overflows a deadline.
 const LONGEST_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -36,14 +38,15 @@ pub struct KubeletArgs {
     /// [default: ipv4 if the instance has it, else ipv6]
     #[arg(long, value_name = "FAMILIES", value_delimiter = ',')]
     ip_families: Vec<IpFamily>,
-    /// A number, or `eni` for as many pods as the instance type has addresses for
-    #[arg(long, value_name = "N|eni")]
+    /// A number, `eni` for as many pods as the instance type can have addresses for, or `assigned`
+    /// for as many as the instance has addresses for now
+    #[arg(long, value_name = "N|eni|assigned")]
     max_pods: Option<MaxPods>,
-    /// With --max-pods=eni, count each address slot as a prefix of 16 addresses
+    /// With --max-pods=eni or assigned, count prefixes of 16 addresses instead of single ones
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
         require_equals = true, default_value = "false", default_missing_value = "true")]
     prefix_delegation: bool,
-    /// With --max-pods=eni, the most pods to allow
+    /// With --max-pods=eni or assigned, the most pods to allow
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_pods_cap: Option<u32>,
     #[command(flatten)]
@@ -54,9 +57,9 @@ impl KubeletArgs {
     pub async fn flags(self, endpoints: ImdsUrls) -> Result<Vec<String>> {
         check_ip_families(&self.ip_families).map_err(|fix| anyhow!("--ip-families: {fix}"))?;
         ensure!(
-            self.max_pods == Some(MaxPods::Eni)
+            self.max_pods.is_some_and(MaxPods::counts_addresses)
                 || (!self.prefix_delegation && self.max_pods_cap.is_none()),
-            "--prefix-delegation and --max-pods-cap need --max-pods=eni"
+            "--prefix-delegation and --max-pods-cap need --max-pods=eni or --max-pods=assigned"
         );
         let node = Node {
             name: Some(self.node_name),
@@ -71,7 +74,8 @@ impl KubeletArgs {
         };
         let mut imds = Imds::new(endpoints, self.imds.imds_timeout);
         let report = Report::read(&mut imds, &node).await?;
-        Ok(flags::all(&report, &node, &kubelet))
+        let sizing = Sizing::read(&mut imds, &report, &kubelet, &Host::default()).await?;
+        Ok(flags::all(&report, &sizing, &node, &kubelet))
     }
 }
 

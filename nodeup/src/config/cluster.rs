@@ -43,6 +43,13 @@ impl Authority {
         Ok(authority)
     }
 
+    /// Leaves out whatever is damaged, which in a bundle of many is seldom the one needed.
+    pub fn usable_in(bundle: &str) -> Self {
+        let is_usable = |one: &CertificateDer<'_>| RootCertStore::empty().add(one.clone()).is_ok();
+        let certificates = CertificateDer::pem_slice_iter(bundle.as_bytes());
+        Self(certificates.flatten().filter(is_usable).collect())
+    }
+
     pub fn roots(&self) -> RootCertStore {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.0.iter().cloned());

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_crds::node_config::{NodeConfig, Problem};
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error, MessageFormatter, Options, Spanned, UserMessageFormatter};
 
@@ -31,15 +31,7 @@ pub fn parse(text: &str, origin: &str) -> Result<NodeConfig> {
     );
     // Templates often end a document with the separator.
     let text = text.trim_end().strip_suffix("\n---").unwrap_or(text);
-    let config: NodeConfig =
-        serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
-            let line = error.location().map(|location| location.line());
-            let mut numbered = (1..).zip(text.lines());
-            if numbered.any(|(number, text)| Some(number) == line && text.contains('\u{a0}')) {
-                return anyhow!(at(origin, line, "retype the no-break space on this line"));
-            }
-            anyhow!(at(origin, line, &explain(&error)))
-        })?;
+    let config: NodeConfig = yaml(text, origin)?;
     let mut problems = config.problems();
     if let Some(join) = &config.spec.join.bootstrap_token {
         problems.extend(cluster::problems(join));
@@ -54,6 +46,18 @@ pub fn parse(text: &str, origin: &str) -> Result<NodeConfig> {
     };
     let shown = problems.iter().take(MAX_PROBLEMS_SHOWN).map(describe);
     bail!(shown.collect::<Vec<_>>().join("\n"))
+}
+
+/// Reads YAML within our limits.
+pub fn yaml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+    serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
+        let line = error.location().map(|location| location.line());
+        let mut numbered = (1..).zip(text.lines());
+        if numbered.any(|(number, text)| Some(number) == line && text.contains('\u{a0}')) {
+            return anyhow!(at(origin, line, "retype the no-break space on this line"));
+        }
+        anyhow!(at(origin, line, &explain(&error)))
+    })
 }
 
 fn options() -> Options {

@@ -1,13 +1,17 @@
-//! Digging the config out of userdata: bare, gzipped, base64, or a MIME part among others.
+//! Digging the config out of userdata: bare, gzipped, base64, or a part among others.
+
+mod mime;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use flate2::read::MultiGzDecoder;
-use mailparse::ParsedMail;
+use flate2::bufread::GzDecoder;
+use serde_json::Value;
 
+use self::mime::{Message, Part};
+use super::parse;
 use crate::text;
 
 pub const MEDIA_TYPE: &str = "application/node.muster.dev";
@@ -15,32 +19,51 @@ pub const MEDIA_TYPE: &str = "application/node.muster.dev";
 const MAX_UNPACKED_BYTES: u64 = 1024 * 1024;
 /// Layers of gzip, base64 and MIME around the config.
 const MAX_LAYERS: usize = 8;
+const ARCHIVE_TYPE: &str = "text/cloud-config-archive";
+const ARCHIVE_MARKER: &str = "#cloud-config-archive";
+
+/// Whose rules split MIME into parts.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    CloudInit,
+    /// Also takes stray lines among headers and stray text after a boundary. Userdata that only
+    /// nodeup reads may have them.
+    Loose,
+}
 
 /// `None` if the userdata is all somebody else's.
-pub fn extract(userdata: &[u8]) -> Result<Option<String>> {
-    search(userdata, false)
+pub fn extract(userdata: &[u8], reading: Reading) -> Result<Option<String>> {
+    search(userdata, reading, false)
 }
 
 /// A file was meant for us, so if it is plain text it is the config, however wrong.
-pub fn extract_from_file(content: &[u8]) -> Result<String> {
-    search(content, true)?.with_context(|| {
+pub fn extract_from_file(content: &[u8], reading: Reading) -> Result<String> {
+    search(content, reading, true)?.with_context(|| {
         format!("it is neither a config nor MIME with a part of type {MEDIA_TYPE}")
     })
 }
 
-fn search(bytes: &[u8], is_ours: bool) -> Result<Option<String>> {
+fn search(bytes: &[u8], reading: Reading, is_ours: bool) -> Result<Option<String>> {
     let mut search = Search {
+        reading,
         found: Vec::new(),
+        fault: None,
         unpack_allowance: MAX_UNPACKED_BYTES,
     };
     search.content(bytes, is_ours, 0)?;
     let count = search.found.len();
     ensure!(count <= 1, "it holds {count} nodeup configs: keep one");
-    Ok(search.found.pop())
+    match (search.found.pop(), search.fault) {
+        (None, Some(fault)) => bail!(fault),
+        (found, _) => Ok(found),
+    }
 }
 
 struct Search {
+    reading: Reading,
     found: Vec<String>,
+    /// Why a part that was meant for us was not found.
+    fault: Option<String>,
     unpack_allowance: u64,
 }
 
@@ -57,46 +80,107 @@ impl Search {
         let text = text::decode(bytes);
         // Parts may be binary, so only text that is whole is read in its decoded form.
         let message = text.as_ref().map_or(bytes, String::as_bytes);
-        if is_mime(message) {
-            let mail = mailparse::parse_mail(message.trim_ascii_start())
-                .map_err(|error| anyhow!("its MIME is malformed: {error}"))?;
-            return self.part(&mail, layer + 1);
+        let misplaced = misplaced_header(&String::from_utf8_lossy(message));
+        if let Some(message) = Message::read(message, self.reading, layer + 1)? {
+            // Another program's broken MIME is not ours to complain of.
+            let misplaced = misplaced.map(|symptom| message.broken_list.unwrap_or(symptom));
+            self.fault = (self.fault.take())
+                .or(message.config_in_headers)
+                .or(misplaced);
+            return message
+                .parts
+                .into_iter()
+                .try_for_each(|part| self.part(part));
         }
-        let is_script = text.as_deref().is_ok_and(is_for_cloud_init);
-        if !is_script && (is_ours || text.as_deref().is_ok_and(declares_our_api)) {
+        let start = text.as_deref().unwrap_or_default().trim_start();
+        if start.to_ascii_lowercase().starts_with(ARCHIVE_MARKER) {
+            return self.archive(&text?, layer + 1);
+        }
+        if is_for_cloud_init(start) {
+            return Ok(());
+        }
+        if misplaced.is_some() && matches!(self.reading, Reading::CloudInit) {
+            self.fault = self.fault.take().or(misplaced);
+        } else if is_ours || declares_our_api(start) {
             self.found.push(text?);
         }
         Ok(())
     }
 
-    fn part(&mut self, part: &ParsedMail<'_>, layer: usize) -> Result<()> {
-        check_layer(layer)?;
-        let media_type = part.ctype.mimetype.as_str();
-        if media_type.starts_with("multipart/") {
-            let mut parts = part.subparts.iter();
-            return parts.try_for_each(|inner| self.part(inner, layer + 1));
-        }
+    fn part(&mut self, part: Part) -> Result<()> {
+        let media_type = part.media_type.as_str();
         let is_ours = media_type == MEDIA_TYPE;
-        let may_be_ours = ["text/plain", "yaml", "gzip", "octet-stream"]
-            .iter()
-            .any(|ending| media_type.ends_with(ending));
-        match part.get_body_raw() {
-            Ok(body) if is_ours || may_be_ours => self.content(&body, is_ours, layer),
+        let may_be_ours = [
+            "text/plain",
+            "not-multipart",
+            "yaml",
+            "zip",
+            "compress",
+            "octet-stream",
+        ]
+        .iter()
+        .any(|word| media_type.contains(word));
+        match part.body {
+            Ok(body) if is_ours || may_be_ours => self.content(&body, is_ours, part.layer),
+            Ok(body) if media_type == ARCHIVE_TYPE => {
+                self.archive(&String::from_utf8_lossy(&body), part.layer + 1)
+            }
             Err(error) if is_ours => bail!("its {MEDIA_TYPE} part cannot be decoded: {error}"),
             _ => Ok(()),
         }
     }
 
-    fn gunzip(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
+    /// cloud-init's other way to list parts: YAML, with a `type` and a `content` for each.
+    fn archive(&mut self, text: &str, layer: usize) -> Result<()> {
+        if !text.to_ascii_lowercase().contains(MEDIA_TYPE) {
+            return Ok(());
+        }
+        let entries: Vec<Value> = match parse::yaml(text, "its cloud-config-archive") {
+            Ok(entries) => entries,
+            Err(error) => {
+                self.fault.get_or_insert(error.to_string());
+                return Ok(());
+            }
+        };
+        for entry in entries {
+            let field = |name: &str| entry[name].as_str().unwrap_or_default();
+            if field("type").eq_ignore_ascii_case(MEDIA_TYPE) {
+                self.content(field("content").as_bytes(), true, layer)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn gunzip(&mut self, mut bytes: &[u8]) -> Result<Vec<u8>> {
         let mut unpacked = Vec::new();
-        let mut limited = MultiGzDecoder::new(bytes).take(self.unpack_allowance + 1);
-        (limited.read_to_end(&mut unpacked)).context("its gzip is damaged or cut short")?;
-        self.unpack_allowance = limited.limit().checked_sub(1).with_context(|| {
-            let limit = MAX_UNPACKED_BYTES / 1024;
-            format!("it unpacks to more than the limit of {limit} KiB")
-        })?;
+        while !bytes.is_empty() {
+            let mut limited = GzDecoder::new(&mut bytes).take(self.unpack_allowance + 1);
+            (limited.read_to_end(&mut unpacked)).context("its gzip is damaged or cut short")?;
+            self.unpack_allowance = limited.limit().checked_sub(1).with_context(|| {
+                let limit = MAX_UNPACKED_BYTES / 1024;
+                format!("it unpacks to more than the limit of {limit} KiB")
+            })?;
+            drop(limited);
+            // Zeros may pad each member.
+            bytes = &bytes[bytes.iter().take_while(|byte| **byte == 0).count()..];
+        }
         Ok(unpacked)
     }
+}
+
+/// What to say of a line that looks like our part's header, should no such part turn up.
+fn misplaced_header(text: &str) -> Option<String> {
+    let text = text.to_ascii_lowercase();
+    let is_ours = |line: &str| {
+        let header = line.trim_start().strip_prefix("content");
+        header.is_some_and(|rest| rest.contains("application/") && rest.contains("muster"))
+    };
+    let number = 1 + text.lines().position(is_ours)?;
+    Some(format!(
+        "line {number}: this starts no part of ours. Write it as `Content-Type: {MEDIA_TYPE}`, not \
+         indented, right under a line of only `--` and the boundary, before the closing boundary, \
+         in a file that begins with its MIME headers"
+    ))
 }
 
 fn check_layer(layer: usize) -> Result<()> {
@@ -119,13 +203,6 @@ fn from_base64(bytes: &[u8]) -> Option<Vec<u8>> {
     (!decoded.is_empty()).then_some(decoded)
 }
 
-/// Whether a `Content-Type` stands among leading header lines.
-fn is_mime(bytes: &[u8]) -> bool {
-    let lines = bytes.trim_ascii_start().split(|byte| *byte == b'\n');
-    let mut headers = lines.take_while(|line| !line.trim_ascii().is_empty() && line[0] != b'#');
-    headers.any(|line| line.to_ascii_lowercase().starts_with(b"content-type:"))
-}
-
 /// A script or cloud-config that merely writes our config to a file is not itself the config.
 fn is_for_cloud_init(text: &str) -> bool {
     let markers = ["#!", "#cloud-", "#include", "## template"];
@@ -138,133 +215,4 @@ fn declares_our_api(text: &str) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use fastrand::Rng;
-
-    use super::*;
-    use crate::fuzz::mutate;
-
-    const CONFIG: &str = "apiVersion: muster.dev/v1alpha1\nkind: NodeConfig\n# é";
-    const OTHERS: &[(&str, &str)] = &[
-        (
-            "text/x-shellscript",
-            "#!/bin/sh\napiVersion: muster.dev/v1alpha1",
-        ),
-        (
-            "text/plain",
-            "#cloud-config\n  apiVersion: muster.dev/v1alpha1",
-        ),
-        (
-            "application/node.eks.aws",
-            "apiVersion: node.eks.aws/v1alpha1",
-        ),
-    ];
-
-    fn gzip(bytes: &[u8]) -> Vec<u8> {
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-        encoder.write_all(bytes).unwrap();
-        encoder.finish().unwrap()
-    }
-
-    fn part(media_type: &str, body: &[u8]) -> String {
-        match str::from_utf8(body) {
-            Ok(text) => format!("Content-Type: {media_type}\n\n{text}"),
-            Err(_) => format!(
-                "content-type: {media_type}\nContent-Transfer-Encoding: base64\n\n{}",
-                BASE64_STANDARD.encode(body)
-            ),
-        }
-    }
-
-    fn among_others(rng: &mut Rng, ours: String) -> String {
-        let mut parts = vec![ours];
-        parts.extend(
-            OTHERS
-                .iter()
-                .map(|(kind, body)| part(kind, body.as_bytes())),
-        );
-        rng.shuffle(&mut parts);
-        let boundary = format!("=={}==", rng.u64(..));
-        format!(
-            "MIME-Version: 1.0\nContent-Type: multipart/mixed;\n boundary=\"{boundary}\"\n\n\
-             --{boundary}\n{}\n--{boundary}--\n",
-            parts.join(&format!("\n--{boundary}\n"))
-        )
-    }
-
-    fn wrapped(rng: &mut Rng) -> Vec<u8> {
-        let mut bytes = CONFIG.as_bytes().to_vec();
-        for _ in 0..rng.usize(..=3) {
-            bytes = match (rng.u8(..5), str::from_utf8(&bytes)) {
-                (0, _) => gzip(&bytes),
-                (1, _) => BASE64_STANDARD.encode(&bytes).into(),
-                (2, Ok(text)) if text.contains(':') && !text.contains('\r') => {
-                    format!("\u{feff}{}", text.replace('\n', "\r\n")).into()
-                }
-                _ => {
-                    let kind =
-                        rng.choice([MEDIA_TYPE, "Application/Node.Muster.Dev", "text/plain"]);
-                    among_others(rng, part(kind.unwrap(), &bytes)).into()
-                }
-            };
-        }
-        bytes
-    }
-
-    #[test]
-    fn the_config_comes_out_of_any_wrapping_unchanged() {
-        let mut rng = Rng::with_seed(2);
-        for _ in 0..400 {
-            let userdata = wrapped(&mut rng);
-            let found = extract(&userdata).unwrap();
-            let shown = String::from_utf8_lossy(&userdata);
-            assert_eq!(found.as_deref().map(str::trim_end), Some(CONFIG), "{shown}");
-        }
-    }
-
-    #[test]
-    fn damaged_userdata_never_yields_somebody_elses_part() {
-        let mut rng = Rng::with_seed(3);
-        for _ in 0..1500 {
-            let userdata = wrapped(&mut rng);
-            if let Ok(Some(found)) = extract(&mutate(&mut rng, &userdata)) {
-                assert!(OTHERS.iter().all(|(_, body)| *body != found.trim_end()));
-            }
-        }
-    }
-
-    #[test]
-    fn other_programs_userdata_holds_no_config() {
-        let others = among_others(&mut Rng::with_seed(4), part("text/plain", b"\xff\x00"));
-        for userdata in ["", OTHERS[0].1, OTHERS[1].1, OTHERS[2].1, &others] {
-            assert_eq!(extract(userdata.as_bytes()).unwrap(), None, "{userdata}");
-        }
-    }
-
-    #[test]
-    fn input_past_a_limit_is_refused() {
-        let mut rng = Rng::with_seed(5);
-        let ours = part(MEDIA_TYPE, CONFIG.as_bytes());
-        let half = part("application/gzip", &gzip(&vec![b'#'; 600 * 1024]));
-        let two = |part: &str| {
-            format!("Content-Type: multipart/mixed; boundary=b\n\n--b\n{part}\n--b\n{part}\n--b--")
-        };
-        let nested = (0..9).fold(ours.clone(), |inner, _| among_others(&mut rng, inner));
-        for (userdata, message) in [
-            (gzip(&vec![0; 2 << 20]), "limit of 1024 KiB"),
-            (two(&half).into(), "limit of 1024 KiB"),
-            (
-                (0..9).fold(CONFIG.into(), |b: Vec<u8>, _| gzip(&b)),
-                "8 layers",
-            ),
-            (nested.into(), "8 layers"),
-            (two(&ours).into(), "2 nodeup configs"),
-            (gzip(CONFIG.as_bytes())[..30].into(), "cut short"),
-        ] {
-            let error = extract(&userdata).unwrap_err().to_string();
-            assert!(error.contains(message), "{error}");
-        }
-    }
-}
+mod tests;

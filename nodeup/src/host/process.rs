@@ -4,27 +4,36 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::log::Log;
 use crate::text::{self, HIDDEN};
 
 /// `kubeadm join` alone may spend five minutes on discovery and four on the kubelet.
 const RUN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(2 * 60);
 const MAX_CAPTURE_BYTES: u64 = 64 * 1024;
+/// A process that the program left behind may hold its output open for ever.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The program's output goes to our own.
 pub async fn run(words: &[String]) -> Result<()> {
-    let mut child = spawn(words, Stdio::inherit())?;
-    within(RUN_TIMEOUT, succeed(&mut child)).await
+    let mut child = spawn(words)?;
+    let stdout = relay(child.stdout.take(), Log::Stdout);
+    let stderr = relay(child.stderr.take(), Log::Stderr);
+    let outcome = within(RUN_TIMEOUT, succeed(&mut child)).await;
+    let _ = timeout(LAST_OUTPUT_TIMEOUT, async { tokio::join!(stdout, stderr) }).await;
+    outcome
 }
 
 pub async fn capture(words: &[String]) -> Result<Vec<u8>> {
-    let mut child = spawn(words, Stdio::piped())?;
+    let mut child = spawn(words)?;
     let stdout = child.stdout.take().context("it has no output")?;
-    within(CAPTURE_TIMEOUT, async {
+    let stderr = relay(child.stderr.take(), Log::Stderr);
+    let outcome = within(CAPTURE_TIMEOUT, async {
         let mut output = Vec::new();
         let mut limited = stdout.take(MAX_CAPTURE_BYTES);
         limited.read_to_end(&mut output).await?;
@@ -32,18 +41,32 @@ pub async fn capture(words: &[String]) -> Result<Vec<u8>> {
         succeed(&mut child).await?;
         Ok(output)
     })
-    .await
+    .await;
+    let _ = timeout(LAST_OUTPUT_TIMEOUT, stderr).await;
+    outcome
 }
 
-fn spawn(words: &[String], stdout: Stdio) -> Result<Child> {
+fn spawn(words: &[String]) -> Result<Child> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     Command::new(program)
         .args(arguments)
         .stdin(Stdio::null())
-        .stdout(stdout)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
         .kill_on_drop(true)
         .spawn()
         .with_context(|| format!("cannot start {}", text::excerpt(program)))
+}
+
+/// A program that wrote to our streams itself would die of a closed pipe or a full disk.
+fn relay(output: Option<impl AsyncRead + Unpin + Send + 'static>, log: Log) -> JoinHandle<()> {
+    tokio::spawn(async move {
+        let Some(mut output) = output else { return };
+        let mut buffer = vec![0; 8192];
+        while let Ok(count @ 1..) = output.read(&mut buffer).await {
+            log.append(&buffer[..count]);
+        }
+    })
 }
 
 async fn succeed(child: &mut Child) -> Result<()> {

@@ -1,14 +1,15 @@
-//! How many pods an instance holds and what it sets aside, from a built-in table and no call.
+//! How many pods an instance type can have addresses for, from a built-in table and no call.
 
-use muster_crds::node_config::{Kubelet, MaxPods, Resources};
 use tracing::warn;
 
 const TABLE: &str = include_str!("../../data/instance-types.txt");
-/// The kubelet's own default.
-const DEFAULT_MAX_PODS: u32 = 110;
-const ADDRESSES_PER_PREFIX: u32 = 16;
+pub const ADDRESSES_PER_PREFIX: u32 = 16;
 /// The CNI's agent and kube-proxy use the host's network, and so no address.
-const HOST_NETWORK_PODS: u32 = 2;
+pub const HOST_NETWORK_PODS: u32 = 2;
+/// Families that have every size between them, for a type with no relative as small as itself.
+const GENERAL_FAMILIES: [&str; 2] = ["m8g", "t4g"];
+const NAMED_SIZES: [&str; 6] = ["nano", "micro", "small", "medium", "large", "xlarge"];
+const LARGE: u32 = 4;
 
 struct InstanceType {
     name: &'static str,
@@ -44,57 +45,81 @@ fn rows() -> impl Iterator<Item = &'static str> {
     TABLE.lines().filter(|line| !line.starts_with('#'))
 }
 
-/// `None` leaves the limit to the kubelet's config.
-pub fn max_pods(instance_type: &str, kubelet: &Kubelet) -> Option<u32> {
-    Some(match kubelet.max_pods? {
-        MaxPods::Fixed(count) => count,
-        MaxPods::Eni => eni_pods(instance_type, kubelet.prefix_delegation)
-            .min(kubelet.max_pods_cap.unwrap_or(u32::MAX)),
-    })
+fn table() -> Vec<InstanceType> {
+    rows().filter_map(InstanceType::parse).collect()
 }
 
-fn eni_pods(name: &str, prefix_delegation: bool) -> u32 {
-    let known = || rows().filter_map(InstanceType::parse);
-    if let Some(found) = known().find(|known| known.name == name) {
-        if prefix_delegation && !found.takes_prefixes {
-            warn!("{name} is no Nitro type and takes no prefixes; counting single addresses");
-        }
+/// Every type newer than the table does.
+pub fn takes_prefixes(name: &str) -> bool {
+    (table().iter()).all(|known| known.name != name || known.takes_prefixes)
+}
+
+pub fn eni_pods(name: &str, prefix_delegation: bool) -> u32 {
+    let table = table();
+    if let Some(found) = table.iter().find(|known| known.name == name) {
         return found.pods(prefix_delegation);
     }
-    // Too low a limit wastes room, but too high a one strands pods without an address.
-    let size = name.rsplit('.').next();
-    let pods = known()
-        .filter(|known| known.takes_prefixes && known.name.rsplit('.').next() == size)
-        .map(|known| known.pods(prefix_delegation))
-        .fold(DEFAULT_MAX_PODS, u32::min);
+    let relative = nearest_family(&table, family(name)).unwrap_or(GENERAL_FAMILIES[0]);
+    let pods = estimate(&table, relative, size(name), prefix_delegation);
     warn!(
-        "instance type {name} is not in the built-in table, so max-pods is a cautious {pods}; \
-         give a number instead, or upgrade nodeup"
+        "instance type {name} is not in the built-in table, so max-pods is {pods}, going by the \
+         {relative} family; give a number instead, or upgrade nodeup"
     );
     pods
 }
 
-/// The sizes that EKS's and Bottlerocket's images use.
-pub fn kube_reserved(cpus: u32, max_pods: Option<u32>) -> Resources {
-    let tenths_of_millicores = |core| match core {
-        1 => 600,
-        2 => 100,
-        3 | 4 => 50,
-        _ => 25,
-    };
-    let millicores = (1..=cpus).map(tenths_of_millicores).sum::<u32>() / 10;
-    let mebibytes = 11 * u64::from(max_pods.unwrap_or(DEFAULT_MAX_PODS)) + 255;
-    Resources {
-        cpu: Some(format!("{millicores}m")),
-        memory: Some(format!("{mebibytes}Mi")),
-        ephemeral_storage: Some("1Gi".into()),
-        pid: None,
+/// The most that a relative of this size or less has, so that a larger size never gets fewer.
+fn estimate(table: &[InstanceType], relative: &str, wanted: u32, prefix_delegation: bool) -> u32 {
+    let mut ceiling = u32::MAX;
+    for relative in [relative].into_iter().chain(GENERAL_FAMILIES) {
+        let members = || table.iter().filter(|known| family(known.name) == relative);
+        let pods = |known: &InstanceType| known.pods(prefix_delegation);
+        let no_larger = members().filter(|known| size(known.name) <= wanted);
+        if let Some(most) = no_larger.map(pods).max() {
+            return most.min(ceiling);
+        }
+        ceiling = members().map(pods).fold(ceiling, u32::min);
     }
+    ceiling
 }
 
-pub fn cpus() -> u32 {
-    let count = std::thread::available_parallelism().map_or(1, usize::from);
-    u32::try_from(count).unwrap_or(1)
+/// Of the same series. One other letter, as from `c8g` to `c8i`, weighs two generations.
+fn nearest_family(table: &[InstanceType], wanted: &str) -> Option<&'static str> {
+    let (series, generation, options) = split_family(wanted);
+    let candidates = (table.iter())
+        .filter(|known| known.takes_prefixes || family(known.name) == wanted)
+        .map(|known| family(known.name))
+        .filter(|known| split_family(known).0 == series);
+    candidates.min_by_key(|known| {
+        let (_, their_generation, their_options) = split_family(known);
+        usize::from(generation.abs_diff(their_generation))
+            + 2 * strsim::levenshtein(options, their_options)
+    })
+}
+
+fn family(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(family, _)| family)
+}
+
+/// `c7gn` is series `c`, generation 7 and options `gn`.
+fn split_family(family: &str) -> (&str, u16, &str) {
+    let rest = family.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+    let options = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+    let generation = rest[..rest.len() - options.len()].parse().unwrap_or(0);
+    (&family[..family.len() - rest.len()], generation, options)
+}
+
+/// Grows with the size. One that follows no known pattern counts as `large`.
+fn size(name: &str) -> u32 {
+    let size = name.split_once('.').map_or("", |(_, size)| size);
+    let multiple = (size.strip_suffix("xlarge"))
+        .or_else(|| size.strip_prefix("metal-")?.strip_suffix("xl"))
+        .and_then(|count| count.parse::<u16>().ok());
+    match (0..).zip(NAMED_SIZES).find(|(_, known)| *known == size) {
+        Some((rank, _)) => rank,
+        None if size == "metal" => u32::MAX,
+        None => LARGE + u32::from(multiple.unwrap_or(0)),
+    }
 }
 
 #[cfg(test)]
@@ -103,7 +128,7 @@ mod tests {
 
     #[test]
     fn every_row_of_the_table_parses() {
-        assert!(rows().count() > 1000);
+        assert!(rows().count() > 1300);
         for row in rows() {
             assert!(InstanceType::parse(row).is_some(), "{row}");
         }
@@ -111,39 +136,72 @@ mod tests {
 
     #[test]
     fn the_limit_follows_the_default_network_card() {
-        for (name, prefix_delegation, max_pods_cap, expected) in [
-            ("t3.micro", false, None, 4),
-            ("m5.large", false, None, 29),
-            ("m5.24xlarge", false, None, 737),
-            ("m5.24xlarge", false, Some(110), 110),
-            ("m5.large", false, Some(110), 29),
+        for (name, prefix_delegation, expected) in [
+            ("t3.micro", false, 4),
+            ("m5.large", false, 29),
+            ("m5.24xlarge", false, 737),
+            ("c9g.xlarge", false, 118),
             // 60 interfaces, on four cards.
-            ("p4d.24xlarge", false, None, 737),
-            ("m5.large", true, None, 434),
-            ("m5.metal", true, Some(1000), 1000),
+            ("p4d.24xlarge", false, 737),
+            ("m5.large", true, 434),
             // Xen takes no prefixes.
-            ("m4.large", true, None, 20),
-            ("m99.medium", false, None, 8),
-            ("m99.colossal", false, None, 110),
-            ("m99.colossal", false, Some(50), 50),
+            ("m4.large", true, 20),
         ] {
-            let kubelet = Kubelet {
-                max_pods: Some(MaxPods::Eni),
-                prefix_delegation,
-                max_pods_cap,
-                ..Kubelet::default()
-            };
-            assert_eq!(max_pods(name, &kubelet), Some(expected), "{name}");
+            assert_eq!(eni_pods(name, prefix_delegation), expected, "{name}");
         }
     }
 
     #[test]
-    fn reservations_grow_with_cores_and_pods() {
-        let sizes = |cpus, pods| {
-            let reserved = kube_reserved(cpus, pods);
-            (reserved.cpu.unwrap(), reserved.memory.unwrap())
-        };
-        assert_eq!(sizes(2, Some(29)), ("70m".into(), "574Mi".into()));
-        assert_eq!(sizes(96, None), ("310m".into(), "1465Mi".into()));
+    fn an_unknown_type_takes_the_limit_of_its_nearest_relative() {
+        for (unknown, relative) in [
+            ("c10g.xlarge", "c9g.xlarge"),
+            ("c9i.4xlarge", "c8i.4xlarge"),
+            ("c9i-flex.large", "c8i-flex.large"),
+            ("c10g.metal-48xl", "c9g.48xlarge"),
+            ("t5.micro", "t3.micro"),
+            ("m5.3xlarge", "m5.2xlarge"),
+            ("m5.colossal", "m5.large"),
+            ("m5.nano", "t4g.nano"),
+            ("q1.xlarge", "m8g.xlarge"),
+            ("nonsense", "m8g.large"),
+        ] {
+            for prefixes in [false, true] {
+                let expected = eni_pods(relative, prefixes);
+                assert_eq!(eni_pods(unknown, prefixes), expected, "{unknown}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_larger_unknown_size_never_gets_fewer() {
+        let multiples = [2, 3, 4, 8, 12, 16, 24, 48, 96, 500].map(|n| format!("{n}xlarge"));
+        let sizes = [
+            &NAMED_SIZES.map(String::from)[..],
+            &multiples,
+            &["metal".into()],
+        ]
+        .concat();
+        let (table, mut rng) = (table(), fastrand::Rng::with_seed(7));
+        for _ in 0..40 {
+            let known = family(rng.choice(&table).unwrap().name);
+            let (series, generation, options) = split_family(known);
+            let family = match rng.u8(..4) {
+                0 => known.to_owned(),
+                1 => format!("{known}{}", rng.lowercase()),
+                2 => format!("{}{known}", rng.lowercase()),
+                _ => format!("{series}{}{options}", generation + rng.u16(1..4)),
+            };
+            let (prefixes, mut most) = (rng.bool(), HOST_NETWORK_PODS + 1);
+            for name in sizes.iter().map(|size| format!("{family}.{size}")) {
+                let pods = eni_pods(&name, prefixes);
+                // EC2's own figures do fall here and there.
+                let is_known = table.iter().any(|known| known.name == name);
+                assert!(
+                    is_known || (most..100_000).contains(&pods),
+                    "{name}: {pods}"
+                );
+                most = most.max(pods);
+            }
+        }
     }
 }

@@ -59,7 +59,7 @@ pub async fn read_hostnames(imds: &mut Imds) -> Result<Vec<String>> {
     Ok(names.unwrap_or_default())
 }
 
-async fn required<T>(imds: &mut Imds, item: &str, parse: fn(&str) -> Option<T>) -> Result<T> {
+pub async fn required<T>(imds: &mut Imds, item: &str, parse: fn(&str) -> Option<T>) -> Result<T> {
     let body = imds.required(&format!("meta-data/{item}")).await?;
     checked(item, &body, parse)
 }
@@ -108,7 +108,7 @@ fn parse_ipv6(text: &str) -> Option<Ipv6Addr> {
     (!is_refused && !ip.is_unicast_link_local() && ip.to_ipv4_mapped().is_none()).then_some(ip)
 }
 
-fn parse_mac(text: &str) -> Option<String> {
+pub fn parse_mac(text: &str) -> Option<String> {
     let is_octet = |part: &str| part.len() == 2 && part.bytes().all(|b| b.is_ascii_hexdigit());
     (text.len() == 17 && text.split(':').all(is_octet)).then(|| text.to_owned())
 }

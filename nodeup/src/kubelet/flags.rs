@@ -1,18 +1,18 @@
 //! The kubelet's flags, from the report and the config.
 
-use muster_crds::node_config::{Kubelet, Node, Reserved, Resources};
+use muster_crds::node_config::{Kubelet, Node, Resources};
 
 use super::report::Report;
-use crate::instance::capacity;
+use super::sizing::Sizing;
 
 /// For a kubelet that is ours to name.
-pub fn all(report: &Report, node: &Node, kubelet: &Kubelet) -> Vec<String> {
+pub fn all(report: &Report, sizing: &Sizing, node: &Node, kubelet: &Kubelet) -> Vec<String> {
     let mut flags = vec![
         "--cloud-provider=external".to_owned(),
         format!("--hostname-override={}", report.node_name),
         node_ip(report),
     ];
-    flags.extend(additions(report, node, kubelet));
+    flags.extend(additions(report, sizing, node, kubelet));
     flags
 }
 
@@ -21,7 +21,7 @@ pub fn node_ip(report: &Report) -> String {
 }
 
 /// The flags that are safe after another bootstrapper's: the kubelet merges repeated labels.
-pub fn additions(report: &Report, node: &Node, kubelet: &Kubelet) -> Vec<String> {
+pub fn additions(report: &Report, sizing: &Sizing, node: &Node, kubelet: &Kubelet) -> Vec<String> {
     let extra_labels = node.labels.iter().map(|(k, v)| (k.as_str(), v.as_str()));
     let mut flags = vec![
         format!("--provider-id={}", report.facts.provider_id()),
@@ -30,13 +30,8 @@ pub fn additions(report: &Report, node: &Node, kubelet: &Kubelet) -> Vec<String>
     if !node.taints.is_empty() {
         flags.push(list("register-with-taints", node.taints.iter()));
     }
-    let max_pods = capacity::max_pods(&report.facts.instance_type, kubelet);
-    flags.extend(max_pods.map(|count| format!("--max-pods={count}")));
-    let kube_reserved = kubelet.kube_reserved.clone().map(|wanted| match wanted {
-        Reserved::Auto => capacity::kube_reserved(capacity::cpus(), max_pods),
-        Reserved::Fixed(resources) => resources,
-    });
-    flags.extend(reservation("kube-reserved", &kube_reserved));
+    flags.extend(sizing.max_pods.map(|count| format!("--max-pods={count}")));
+    flags.extend(reservation("kube-reserved", &sizing.kube_reserved));
     flags.extend(reservation("system-reserved", &kubelet.system_reserved));
     flags.extend(kubelet.flags.iter().cloned());
     flags

@@ -1,14 +1,29 @@
+use std::time::Duration;
+
 use muster_crds::node_config::{IpFamily, MaxPods, NameStyle, NodeConfig};
 
+use super::sizing::Sizing;
 use super::{flags, report};
 use crate::config::parse::parse;
 use crate::config::parse::tests::{SAMPLE, SECRET};
 use crate::fuzz::mutate;
+use crate::host::Host;
+use crate::instance::imds::{Imds, ImdsUrls};
 use crate::text;
 
+/// Empty if the config asks for more than this machine has.
 fn flags_of(config: &NodeConfig) -> Vec<String> {
-    let spec = &config.spec;
-    flags::all(&report::tests::sample(), &spec.node, &spec.kubelet)
+    let (spec, report, host) = (&config.spec, report::tests::sample(), Host::default());
+    let mut imds = Imds::new(
+        ImdsUrls::only("http://127.0.0.1:9").unwrap(),
+        Duration::ZERO,
+    );
+    let sizing = Sizing::read(&mut imds, &report, &spec.kubelet, &host);
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    let sizing = runtime.unwrap().block_on(sizing);
+    sizing.map_or(Vec::new(), |sizing| {
+        flags::all(&report, &sizing, &spec.node, &spec.kubelet)
+    })
 }
 
 #[test]

@@ -190,7 +190,7 @@ fn a_changed_instance_type_changes_the_flags_and_keeps_the_identity() {
 
     node.update(|instance| instance.instance_type = "m99.colossal".into());
     assert!(node.run().contains("not in the built-in table"));
-    assert!(node.flags().contains(&"--max-pods=110".into()));
+    assert!(node.flags().contains(&"--max-pods=59".into()));
 }
 
 #[test]

@@ -1,0 +1,72 @@
+//! Which proxy the AWS CLI would use. The SDK's rules differ: it prefers upper case, obeys
+//! `ALL_PROXY`, and knows no port in `NO_PROXY`.
+
+use anyhow::{Context, Result};
+use http::Uri;
+
+pub fn proxy_for(url: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>> {
+    // A lower-case variable wins even when it is empty.
+    let setting = |name: &str| {
+        let value = variable(name).or_else(|| variable(&name.to_uppercase()));
+        value.filter(|value| !value.is_empty())
+    };
+    let name = format!("{}_proxy", url.scheme_str().unwrap_or("https"));
+    let is_direct = setting("no_proxy").is_some_and(|list| is_exempt(url, &list));
+    let Some(proxy) = setting(&name).filter(|_| !is_direct) else {
+        return Ok(None);
+    };
+    let proxy = match proxy.trim() {
+        whole if whole.contains("://") => whole.to_owned(),
+        bare => format!("http://{}", bare.trim_start_matches('/')),
+    };
+    let is_usable = |proxy: &Uri| matches!(proxy.scheme_str(), Some("http" | "https"));
+    // The value may hold a password, so the error leaves it out.
+    let proxy = proxy.parse().ok().filter(is_usable);
+    (proxy.map(Some)).with_context(|| format!("{name} is no proxy: write http://host:port"))
+}
+
+fn is_exempt(url: &Uri, list: &str) -> bool {
+    let names = [url.host(), url.authority().map(|both| both.as_str())];
+    let names = names.map(|name| format!(".{}", name.unwrap_or_default().to_lowercase()));
+    let covers = |entry: &str| {
+        let suffix = format!(".{}", entry.trim().trim_start_matches('.').to_lowercase());
+        suffix != "." && names.iter().any(|name| name.ends_with(&suffix))
+    };
+    list == "*" || list.split(',').any(covers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(variables: &[(&str, &str)]) -> Result<Option<Uri>> {
+        let url = Uri::from_static("https://autoscaling.us-east-1.amazonaws.com");
+        proxy_for(&url, |name| {
+            let found = variables.iter().find(|(key, _)| *key == name);
+            found.map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn no_proxy_covers_whole_labels_at_the_end_of_a_name() {
+        for (list, is_direct) in [
+            ("amazonaws.com", true),
+            ("10.0.0.0/8, .AmazonAWS.com,", true),
+            ("aws.com", false),
+            ("*.amazonaws.com", false),
+            ("us-east-1,,.", false),
+        ] {
+            let via = route(&[("HTTPS_PROXY", "proxy:3128"), ("NO_PROXY", list)]).unwrap();
+            let proxy = Uri::from_static("http://proxy:3128");
+            assert_eq!(via, (!is_direct).then_some(proxy), "{list}");
+        }
+    }
+
+    #[test]
+    fn a_proxy_that_cannot_be_used_is_named_without_its_password() {
+        for proxy in ["socks5://me:hunter2@proxy", "http://me:hunter2@a b"] {
+            let error = format!("{:#}", route(&[("https_proxy", proxy)]).unwrap_err());
+            assert_eq!(error, "https_proxy is no proxy: write http://host:port");
+        }
+    }
+}
