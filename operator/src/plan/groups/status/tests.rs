@@ -127,7 +127,9 @@ fn a_group_converges_with_its_capacity_and_time_alone_changes_nothing() {
 fn a_node_that_the_policy_initialised_was_schedulable_when_it_was_created() {
     let node = Node {
         created_at: Timestamp::from_second(140).unwrap(),
-        annotations: Some([(ANNOTATION_INITIALIZED_FROM.into(), "policy".into())].into()),
+        annotations: Some(
+            BTreeMap::from([(ANNOTATION_INITIALIZED_FROM.into(), "policy".into())]).into(),
+        ),
         ..Node::default()
     };
     let launched_at = Timestamp::from_second(100).ok();
