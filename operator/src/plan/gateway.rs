@@ -225,6 +225,6 @@ mod tests {
             (chosen.len(), chosen[0], chosen[149], chosen[150]),
             (199, 447, 0, 448)
         );
-        assert!(chosen.iter().all(|number| number % 3 != 2));
+        assert!(!is_worth_reading(Some(start + SECOND), now) && is_worth_reading(Some(start), now));
     }
 }

@@ -79,3 +79,32 @@ impl Claims {
             .extend(instance.launched_at.map(|time| (instance.id.clone(), time)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Node;
+    use crate::plan::tests::instance;
+
+    #[test]
+    fn of_two_nodes_that_claim_an_instance_the_proven_or_namesake_one_counts() {
+        let (id, proven) = (instance("i-1").id, Standing::Verified { proven: true });
+        let unproven = Standing::Verified { proven: false };
+        for (real, standing) in [("a.ec2.internal", proven), ("i-1", unproven.clone())] {
+            let mut claimants = [(real, standing), ("z-impostor", unproven.clone())];
+            for _ in 0..2 {
+                claimants.reverse();
+                let mut claims = Claims::default();
+                for (name, standing) in claimants.clone() {
+                    let node = Arc::new(Node {
+                        name: name.into(),
+                        ..Node::default()
+                    });
+                    claims.add(NodeView { node, standing }, Some(&instance("i-1")));
+                }
+                assert_eq!(&*claims.nodes[&id].node.name, real);
+                assert_eq!(claims.launch_times[&id], Timestamp::UNIX_EPOCH);
+            }
+        }
+    }
+}

@@ -2,6 +2,7 @@ use InstanceState::Terminated;
 use Readiness::{NotReady, Ready, Unknown};
 
 use super::*;
+use crate::plan::deletion::{Verdict, verdict};
 
 const SILENCE: Duration = Duration::from_secs(600);
 
@@ -175,4 +176,25 @@ fn a_ready_node_of_a_terminated_instance_is_marked_whatever_else_is_off() {
         case.hears_state(Terminated);
         assert!(case.settle().is_empty());
     }
+}
+
+#[test]
+fn a_node_that_is_already_being_deleted_or_is_not_ours_gets_no_verdict() {
+    let edits: [Edit; 2] = [
+        |case| case.node.terminating = true,
+        |case| case.node.provider_id = "gce://project/zone/i-1".into(),
+    ];
+    for edit in edits {
+        let mut case = absent();
+        edit(&mut case);
+        assert_eq!(case.judge(verdict), Verdict::Keep);
+    }
+}
+
+#[test]
+fn a_node_is_not_deleted_on_an_answer_from_before_it_fell_silent() {
+    let mut case = terminated(Unknown);
+    case.now += SECOND;
+    case.history.readiness_changed = case.now;
+    assert!(case.settle().is_empty());
 }

@@ -182,7 +182,11 @@ impl Case {
     }
 
     fn plan(&self) -> Plan {
-        plan(&Situation {
+        self.judge(plan)
+    }
+
+    fn judge<T>(&self, decide: fn(&Situation<'_>) -> T) -> T {
+        decide(&Situation {
             node: &self.node,
             history: &self.history,
             target: &target(&self.node, "us-east-1"),

@@ -70,3 +70,31 @@ fn a_wait_for_ec2_is_worth_a_warning_after_half_a_minute() {
     case.now += 30 * SECOND;
     assert_eq!(case.warnings(), ["WaitingForEC2"]);
 }
+
+#[test]
+fn the_topology_is_asked_for_until_the_node_has_its_first_layer() {
+    let mut case = Case::at_rest(Readiness::Ready);
+    assert!(case.plan().topology_for.is_some());
+    case.set_label(&format!("{LABEL_NETWORK_LAYER_PREFIX}1"), "nn-a");
+    assert_eq!(case.plan().topology_for, None);
+}
+
+#[test]
+fn a_fact_that_is_empty_or_no_label_value_is_not_written() {
+    for zone_id in ["", "no label"] {
+        let mut case = Case::at_rest(Readiness::Ready);
+        case.hears(Instance {
+            zone_id: zone_id.into(),
+            ..instance("i-1")
+        });
+        assert!(case.settle().is_empty(), "{zone_id:?}");
+    }
+}
+
+#[test]
+fn an_unproven_node_is_warned_only_if_something_is_withheld() {
+    let mut case = Case::at_rest(Readiness::Ready);
+    case.node.name = "another-name".into();
+    assert_eq!(case.plan().standing, Standing::Verified { proven: false });
+    assert!(case.warnings().is_empty());
+}

@@ -84,6 +84,10 @@ impl Case {
     }
 
     fn assess(&self) -> Option<Assessment> {
+        self.judge(|world| assess(&self.object, world))
+    }
+
+    fn judge<T>(&self, decide: impl Fn(&World<'_>) -> T) -> T {
         let world = World {
             snapshot: Some(&self.snapshot),
             stale: self.stale,
@@ -94,7 +98,7 @@ impl Case {
             auto_scaling: ApiHealth::Healthy,
             wall_clock: Timestamp::from_second(self.object.status.iter().count() as i64).unwrap(),
         };
-        assess(&self.object, &world)
+        decide(&world)
     }
 
     fn verdict(&self) -> String {
@@ -216,4 +220,19 @@ fn a_group_is_called_missing_only_by_a_fresh_listing_that_would_have_shown_it() 
         case.assess().unwrap().status.stale_since,
         Some(Time(Timestamp::UNIX_EPOCH))
     );
+}
+
+#[test]
+fn a_status_is_written_only_if_it_differs_and_a_straggler_keeps_the_group_converging() {
+    for (node, converging) in [(Some((PROVEN, Readiness::Ready)), false), (None, true)] {
+        let mut case = Case::new(1, None);
+        case.add(node);
+        for changes in [1, 0] {
+            let objects = [Arc::new(case.object.clone())];
+            let mut plan = case.judge(|world| crate::plan::groups::plan(&objects, world));
+            assert_eq!((plan.changed.len(), plan.converging), (changes, converging));
+            assert_eq!(plan.unregistered.len(), usize::from(converging));
+            case.object.status = plan.changed.pop().map(|(_, status)| status);
+        }
+    }
 }
