@@ -9,24 +9,24 @@ use serde_json::Value;
 use crate::support::{Draft, ID, ZONE, address, ours, report, taint};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Accepted {
-    ByBoth,
-    ByNeither,
+pub enum AcceptedBy {
+    Both,
+    Neither,
     /// Each is listed in docs/admission-policy.md.
-    ByThePlannerAlone,
+    ThePlannerAlone,
 }
-use Accepted::{ByBoth, ByNeither, ByThePlannerAlone};
+use AcceptedBy::{Both, Neither, ThePlannerAlone};
 
 const LONGEST_LIST: usize = 500;
 const LONGEST_PROVIDER_ID: usize = 4096;
 /// The API server's limit on annotations, less the operator's two.
 const ANNOTATION_ROOM: usize = 256 * 1024 - 82;
 
-pub fn table() -> Vec<(Accepted, Draft)> {
+pub fn table() -> Vec<(AcceptedBy, Draft)> {
     [provider_ids(), labels(), addresses(), the_rest(), sizes()].concat()
 }
 
-fn provider_ids() -> Vec<(Accepted, Draft)> {
+fn provider_ids() -> Vec<(AcceptedBy, Draft)> {
     let accepted = [
         "aws:///ZONE/ID",
         "aws:///ZONE/i-1",
@@ -94,26 +94,26 @@ fn provider_ids() -> Vec<(Accepted, Draft)> {
         let text = text.replace("ZONE", ZONE).replace("ID", ID);
         (accepted, report().provider_id(&text))
     };
-    let mut cases = Vec::from(accepted.map(|text| case(ByBoth, text)));
-    cases.extend(refused.map(|text| case(ByNeither, text)));
-    cases.push(case(ByBoth, &format!("ZONE/i-{}", "a".repeat(61))));
-    cases.push(case(ByNeither, &format!("ZONE/i-{}", "a".repeat(62))));
+    let mut cases = Vec::from(accepted.map(|text| case(Both, text)));
+    cases.extend(refused.map(|text| case(Neither, text)));
+    cases.push(case(Both, &format!("ZONE/i-{}", "a".repeat(61))));
+    cases.push(case(Neither, &format!("ZONE/i-{}", "a".repeat(62))));
     cases
 }
 
-fn labels() -> Vec<(Accepted, Draft)> {
+fn labels() -> Vec<(AcceptedBy, Draft)> {
     let elsewhere = report().zone("eu-west-1a");
     let mut cases = vec![
-        (ByBoth, report().zone("us-east-1-wl1-bos-wlz-1")),
-        (ByBoth, report().zone("us-east-1")),
-        (ByBoth, report().zone("us-east-1.A_b")),
-        (ByNeither, report().zone("us-east-10a")),
-        (ByNeither, report().zone("US-EAST-1A")),
-        (ByNeither, report().zone("x-us-east-1a")),
-        (ByNeither, elsewhere.clone()),
-        (ByNeither, elsewhere.label(LABEL_REGION, "eu-west-1")),
-        (ByNeither, report().label(LABEL_REGION, "us-east-2")),
-        (ByNeither, report().set("metadata", "labels", Value::Null)),
+        (Both, report().zone("us-east-1-wl1-bos-wlz-1")),
+        (Both, report().zone("us-east-1")),
+        (Both, report().zone("us-east-1.A_b")),
+        (Neither, report().zone("us-east-10a")),
+        (Neither, report().zone("US-EAST-1A")),
+        (Neither, report().zone("x-us-east-1a")),
+        (Neither, elsewhere.clone()),
+        (Neither, elsewhere.label(LABEL_REGION, "eu-west-1")),
+        (Neither, report().label(LABEL_REGION, "us-east-2")),
+        (Neither, report().set("metadata", "labels", Value::Null)),
     ];
     for (key, twin) in [
         (LABEL_INSTANCE_TYPE, LABEL_BETA_INSTANCE_TYPE),
@@ -121,16 +121,16 @@ fn labels() -> Vec<(Accepted, Draft)> {
         (LABEL_ZONE, LABEL_BETA_ZONE),
     ] {
         cases.extend([
-            (ByNeither, report().without_label(key)),
-            (ByNeither, report().label(key, "")),
-            (ByBoth, report().label(twin, "stale")),
-            (ByBoth, report().label(twin, "")),
+            (Neither, report().without_label(key)),
+            (Neither, report().label(key, "")),
+            (Both, report().label(twin, "stale")),
+            (Both, report().label(twin, "")),
         ]);
     }
     cases
 }
 
-fn addresses() -> Vec<(Accepted, Draft)> {
+fn addresses() -> Vec<(AcceptedBy, Draft)> {
     let listed = [
         "10.0.0.5",
         "10.0.0.6",
@@ -144,55 +144,52 @@ fn addresses() -> Vec<(Accepted, Draft)> {
         "a-name",
     ];
     let node_ips = [
-        (ByBoth, "10.0.0.6"),
-        (ByBoth, "0.0.0.0"),
-        (ByBoth, "2001:db8::5"),
-        (ByBoth, "2001:0db8:0000:0000:0000:0000:0000:0005"),
-        (ByBoth, "2001:db8::0.0.0.5"),
-        (ByBoth, "::102:304"),
-        (ByBoth, "1:2:3:4:5:6:7:0"),
-        (ByBoth, "10.0.0.5,2001:db8::5"),
-        (ByBoth, "2001:db8::5,10.0.0.5"),
-        (ByThePlannerAlone, "::ffff:10.0.0.7"),
-        (ByThePlannerAlone, "10.0.0.5,::FFFF:a00:7"),
-        (ByNeither, ""),
-        (ByNeither, ","),
-        (ByNeither, "10.0.0.9"),
-        (ByNeither, "10.0.0.7"),
-        (ByNeither, "::ffff:10.0.0.5"),
-        (ByNeither, "10.0.0.8"),
-        (ByNeither, "010.0.0.8"),
-        (ByNeither, "fe80::1"),
-        (ByNeither, "fe80::1%eth0"),
-        (ByNeither, "02001:db8::5"),
-        (ByNeither, "[2001:db8::5]"),
-        (ByNeither, "a-name"),
-        (ByNeither, " 10.0.0.5"),
-        (ByNeither, "10.0.0.5,"),
-        (ByNeither, "10.0.0.5, 2001:db8::5"),
-        (ByNeither, "10.0.0.5,2001:db8::6"),
-        (ByNeither, "10.0.0.5,10.0.0.6"),
-        (ByNeither, "::1.2.3.4,2001:db8::5"),
-        (ByNeither, "10.0.0.5,2001:db8::5,10.0.0.6"),
+        (Both, "10.0.0.6"),
+        (Both, "0.0.0.0"),
+        (Both, "2001:db8::5"),
+        (Both, "2001:0db8:0000:0000:0000:0000:0000:0005"),
+        (Both, "2001:db8::0.0.0.5"),
+        (Both, "::102:304"),
+        (Both, "1:2:3:4:5:6:7:0"),
+        (Both, "10.0.0.5,2001:db8::5"),
+        (Both, "2001:db8::5,10.0.0.5"),
+        (ThePlannerAlone, "::ffff:10.0.0.7"),
+        (ThePlannerAlone, "10.0.0.5,::FFFF:a00:7"),
+        (Neither, ""),
+        (Neither, ","),
+        (Neither, "10.0.0.9"),
+        (Neither, "10.0.0.7"),
+        (Neither, "::ffff:10.0.0.5"),
+        (Neither, "10.0.0.8"),
+        (Neither, "010.0.0.8"),
+        (Neither, "fe80::1"),
+        (Neither, "fe80::1%eth0"),
+        (Neither, "02001:db8::5"),
+        (Neither, "[2001:db8::5]"),
+        (Neither, "a-name"),
+        (Neither, " 10.0.0.5"),
+        (Neither, "10.0.0.5,"),
+        (Neither, "10.0.0.5, 2001:db8::5"),
+        (Neither, "10.0.0.5,2001:db8::6"),
+        (Neither, "10.0.0.5,10.0.0.6"),
+        (Neither, "::1.2.3.4,2001:db8::5"),
+        (Neither, "10.0.0.5,2001:db8::5,10.0.0.6"),
     ];
     let mut cases =
         Vec::from(node_ips.map(|(accepted, text)| (accepted, report().ips(&listed).node_ip(text))));
     let external = || address("ExternalIP", "10.0.0.5");
     let internal = |text| address("InternalIP", text);
     cases.extend([
-        (
-            ByBoth,
-            report().addresses([external(), internal("10.0.0.6")]),
-        ),
-        (ByBoth, report().ips(&["", "a-name"]).without_annotations()),
-        (ByNeither, report().addresses([external()])),
-        (ByNeither, report().addresses([external(), internal("")])),
-        (ByNeither, report().addresses([])),
+        (Both, report().addresses([external(), internal("10.0.0.6")])),
+        (Both, report().ips(&["", "a-name"]).without_annotations()),
+        (Neither, report().addresses([external()])),
+        (Neither, report().addresses([external(), internal("")])),
+        (Neither, report().addresses([])),
     ]);
     cases
 }
 
-fn the_rest() -> Vec<(Accepted, Draft)> {
+fn the_rest() -> Vec<(AcceptedBy, Draft)> {
     let copies = [
         ours("NoExecute"),
         taint("z"),
@@ -203,21 +200,21 @@ fn the_rest() -> Vec<(Accepted, Draft)> {
     ];
     let lookalike = taint(&format!("{TAINT_UNINITIALIZED}-too"));
     vec![
-        (ByBoth, report().taints(copies)),
-        (ByBoth, report().without_annotations()),
-        (ByBoth, report().without_annotations().annotation("a", "")),
+        (Both, report().taints(copies)),
+        (Both, report().without_annotations()),
+        (Both, report().without_annotations().annotation("a", "")),
         (
-            ByBoth,
+            Both,
             report().annotation(ANNOTATION_INITIALIZED_FROM, "ec2"),
         ),
-        (ByBoth, report().set("spec", "unschedulable", true)),
-        (ByNeither, report().taints([])),
-        (ByNeither, report().taints([lookalike])),
-        (ByNeither, Draft(Value::Null)),
+        (Both, report().set("spec", "unschedulable", true)),
+        (Neither, report().taints([])),
+        (Neither, report().taints([lookalike])),
+        (Neither, Draft(Value::Null)),
     ]
 }
 
-fn sizes() -> Vec<(Accepted, Draft)> {
+fn sizes() -> Vec<(AcceptedBy, Draft)> {
     // What is looked for comes last, and in another spelling, which costs the most.
     let addresses = |count: usize| {
         let ips = (1..count).map(|n| address("ExternalIP", &format!("2001:db8::{n:x}")));
@@ -246,18 +243,18 @@ fn sizes() -> Vec<(Accepted, Draft)> {
     let largest = taints(LONGEST_LIST)(annotations(LONGEST_LIST)(report()));
     let largest = addresses(LONGEST_LIST)(provider_id(LONGEST_PROVIDER_ID)(largest));
     vec![
-        (ByBoth, largest),
-        (ByThePlannerAlone, addresses(LONGEST_LIST + 1)(report())),
-        (ByThePlannerAlone, addresses(10_000)(report())),
-        (ByThePlannerAlone, taints(LONGEST_LIST + 1)(report())),
-        (ByThePlannerAlone, annotations(LONGEST_LIST + 1)(report())),
+        (Both, largest),
+        (ThePlannerAlone, addresses(LONGEST_LIST + 1)(report())),
+        (ThePlannerAlone, addresses(10_000)(report())),
+        (ThePlannerAlone, taints(LONGEST_LIST + 1)(report())),
+        (ThePlannerAlone, annotations(LONGEST_LIST + 1)(report())),
         (
-            ByThePlannerAlone,
+            ThePlannerAlone,
             provider_id(LONGEST_PROVIDER_ID + 1)(report()),
         ),
-        (ByBoth, annotation_bytes(ANNOTATION_ROOM)),
-        (ByNeither, annotation_bytes(ANNOTATION_ROOM + 1)),
-        (ByNeither, annotation_bytes(256 * 1024)),
-        (ByNeither, report().node_ip(&",".repeat(200_000))),
+        (Both, annotation_bytes(ANNOTATION_ROOM)),
+        (Neither, annotation_bytes(ANNOTATION_ROOM + 1)),
+        (Neither, annotation_bytes(256 * 1024)),
+        (Neither, report().node_ip(&",".repeat(200_000))),
     ]
 }

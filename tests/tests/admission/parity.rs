@@ -8,7 +8,7 @@ use muster_crds::names::{ANNOTATION_INITIALIZED_AT, ANNOTATION_INITIALIZED_FROM}
 use muster_testbed::{Metrics, TestBed, eventually, is_initialized};
 use serde_json::{Value, json};
 
-use crate::cases::{self, Accepted};
+use crate::cases::{self, AcceptedBy};
 use crate::generate;
 use crate::support::{Draft, bed_in_a_blackout, report};
 
@@ -16,7 +16,7 @@ const GENERATED: u64 = 600;
 
 #[tokio::test]
 async fn each_case_of_the_table_goes_the_same_way_through_both() {
-    let (expected, drafts): (Vec<Accepted>, Vec<Draft>) = cases::table().into_iter().unzip();
+    let (expected, drafts): (Vec<AcceptedBy>, Vec<Draft>) = cases::table().into_iter().unzip();
     let found = through_both(&drafts).await;
     assert_as_expected(&drafts, &found, &expected);
 }
@@ -26,16 +26,16 @@ async fn generated_nodes_go_the_same_way_through_both() {
     let drafts: Vec<Draft> = (0..GENERATED).map(generate::draft).collect();
     let found = through_both(&drafts).await;
     let expected = found.iter().map(|found| match found {
-        Accepted::ByNeither => Accepted::ByNeither,
-        _ => Accepted::ByBoth,
+        AcceptedBy::Neither => AcceptedBy::Neither,
+        _ => AcceptedBy::Both,
     });
     assert_as_expected(&drafts, &found, &expected.collect::<Vec<_>>());
-    let accepted = found.iter().filter(|one| **one == Accepted::ByBoth).count();
+    let accepted = found.iter().filter(|one| **one == AcceptedBy::Both).count();
     println!("{accepted} of {GENERATED} were accepted");
     assert!((drafts.len() / 5..drafts.len() * 4 / 5).contains(&accepted));
 }
 
-fn assert_as_expected(drafts: &[Draft], found: &[Accepted], expected: &[Accepted]) {
+fn assert_as_expected(drafts: &[Draft], found: &[AcceptedBy], expected: &[AcceptedBy]) {
     let wrong = (0..drafts.len()).filter(|&n| found[n] != expected[n]);
     let wrong = wrong.map(|n| format!("{n}: {:?}: {:.700}", found[n], drafts[n].0.to_string()));
     let wrong: Vec<String> = wrong.collect();
@@ -43,7 +43,7 @@ fn assert_as_expected(drafts: &[Draft], found: &[Accepted], expected: &[Accepted
 }
 
 /// Registers each Node before there is a policy, for the planner, and rehearses it again after.
-async fn through_both(drafts: &[Draft]) -> Vec<Accepted> {
+async fn through_both(drafts: &[Draft]) -> Vec<AcceptedBy> {
     let bed = bed_in_a_blackout().await;
     let mut registered = Vec::new();
     for (n, draft) in drafts.iter().enumerate() {
@@ -72,12 +72,12 @@ async fn through_both(drafts: &[Draft]) -> Vec<Accepted> {
                     .contains_key(ANNOTATION_INITIALIZED_AT)
             );
             assert_eq!(unsigned(admitted), unsigned(planned), "{name}");
-            return Accepted::ByBoth;
+            return AcceptedBy::Both;
         }
         assert_eq!(content(admitted), content(before), "{name} was changed");
         match source(planned) {
-            Some("report") => Accepted::ByThePlannerAlone,
-            _ => Accepted::ByNeither,
+            Some("report") => AcceptedBy::ThePlannerAlone,
+            _ => AcceptedBy::Neither,
         }
     };
     registered.iter().zip(&admitted).map(outcome).collect()
