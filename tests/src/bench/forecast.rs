@@ -45,7 +45,7 @@ const SCENARIOS: [Scenario; 3] = [
     Scenario {
         contender: Contender::UpstreamDefault,
         through_kops: false,
-        nodes: 130,
+        nodes: 80,
         quota: Quota::new(10.0, 1.0),
     },
 ];

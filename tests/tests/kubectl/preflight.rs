@@ -45,7 +45,7 @@ async fn each_step_of_the_recipe_removes_the_limit_that_was_named() {
     plugin.run(&GATE).expect(1, &["longer than --within"]);
 
     put(&[daemon_set("aws-node", recipe("amazonvpc"))]);
-    let kops = json!(["kops-controller", "DescribeInstances", 2.0, 747]);
+    let kops = json!(["kops-controller", "DescribeInstances", 2.0, 796]);
     assert_eq!(limit(&plugin), kops);
     let generous = [&GATE[..], &["--quota=DescribeInstances=500/500"]].concat();
     plugin.run(&generous).expect(0, &["at least 30s"]);

@@ -121,7 +121,7 @@ async fn the_vpc_cni_is_the_limit_of_a_default_cluster_until_the_recipe_is_appli
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_recipe_removes_calicos_calls_and_encapsulates_everything() {
-    let limit = json!(["kops-controller", "DescribeInstances", 1245]);
+    let limit = json!(["kops-controller", "DescribeInstances", 1328]);
     let kops = the_recipe_removes("calico", limit).await;
     let calico = kops.stored_manifest("addons/networking.projectcalico.org/k8s-1.25.yaml");
     let always = json!({"name": "CALICO_IPV4POOL_IPIP", "value": "Always"});
@@ -130,7 +130,7 @@ async fn the_recipe_removes_calicos_calls_and_encapsulates_everything() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn under_cilium_only_kops_and_upstream_are_left_to_remove() {
-    let limit = json!(["kops-controller", "DescribeInstances", 995]);
+    let limit = json!(["kops-controller", "DescribeInstances", 1062]);
     the_recipe_removes("cilium", limit).await;
 }
 

@@ -157,7 +157,6 @@ pub const ROWS: &[Row] = &[
     row(KopsSizesPods, KOPS_PODS, DescribeInstanceTypes, 1.0, "kubelet start")
         .only_if("the instance group has no maxPods"),
 
-    // Its lifecycle controller's lookups share these calls.
     row(UpstreamInitializes, UPSTREAM, DescribeInstances, 1.0, "schedulable"),
     row(UpstreamInitializes, UPSTREAM, DescribeInstanceTopology, 1.0, "schedulable")
         .only_if("the instances are of an hpc, p or trn type"),

@@ -11,6 +11,11 @@ use super::quota::{Action, Quota};
 use super::recognise::Setup;
 use crate::text::span;
 
+/// What a controller that backs off still takes from an empty bucket, and its share of a refill too
+/// small for that. Both are means over the benchmark's throttled boots.
+const POLLS_PER_SECOND: f64 = 1.25;
+const POLLERS_SHARE: f64 = 1.0 / 3.0;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Forecast {
@@ -56,16 +61,22 @@ pub fn forecast(setup: Setup, options: &Options) -> Forecast {
         Some((row, times))
     });
     let (certain, doubtful): (Vec<_>, Vec<_>) = rows.partition(|(row, _)| row.only_if.is_none());
-    let calls_to = |action| -> f64 {
-        let sharing = certain.iter().filter(|(row, _)| row.action == action);
-        (sharing.map(|(row, times)| row.calls_per_node * *times * nodes)).sum()
-    };
     let bucket = |action| bucket(action, options);
+    let seconds_for_all = |action| {
+        let sharing = certain.iter().filter(|(row, _)| row.action == action);
+        let per_node: f64 = (sharing.map(|(row, times)| row.calls_per_node * *times)).sum();
+        let mut quota = bucket(action)?.quota;
+        if action == Action::DescribeInstances && per_node >= 1.0 {
+            quota.refill -=
+                (f64::from(setup.pollers) * POLLS_PER_SECOND).min(quota.refill * POLLERS_SHARE);
+        }
+        Some(quota.seconds_for(per_node * nodes))
+    };
 
     let mut callers = Vec::new();
     for &(row, times) in &certain {
         let calls_per_node = row.calls_per_node * times;
-        let shared = bucket(row.action).map_or(0, |b| b.quota.seconds_for(calls_to(row.action)));
+        let shared = seconds_for_all(row.action).unwrap_or(0);
         let alone = |limit: Quota| limit.seconds_for(calls_per_node * nodes);
         let own_limit = setup.own_limits.get(&row.habit).copied();
         let own_limit = own_limit.filter(|limit| alone(*limit) > shared);

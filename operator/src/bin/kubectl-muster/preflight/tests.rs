@@ -90,10 +90,19 @@ fn callers_that_share_a_bucket_add_up_and_the_biggest_spender_comes_first() {
     let mut lines = vec!["kops-controller"];
     let kops = |seconds| ("kops-controller", DescribeInstances, seconds);
     assert_eq!(limit(&cluster(&lines)), kops(745));
-    lines.push("aws-cloud-controller-manager");
+    lines.push("aws-cloud-controller-manager --controllers=cloud-node");
     assert_eq!(limit(&cluster(&lines)), kops(995));
     lines.push("calico-node FELIX_AWSSRCDSTCHECK=Disable");
     assert_eq!(limit(&cluster(&lines)), kops(1245));
+}
+
+#[test]
+fn a_lifecycle_controller_takes_a_steady_rate_and_a_third_of_the_refill_at_most() {
+    let survey = cluster(&["aws-cloud-controller-manager"]);
+    for (refill, seconds) in [(11.25, 10), (1.5, 100)] {
+        let flags = format!("--nodes 110 --quota DescribeInstances=10/{refill}");
+        assert_eq!(run_with(&survey, &flags).least_seconds, seconds);
+    }
 }
 
 #[test]
@@ -103,7 +112,7 @@ fn the_gateway_counts_only_once_every_pod_uses_it() {
     assert_eq!(run(&survey).least_seconds, 1);
     assert!(!doubts(&survey, "gateway status"));
     (survey.cluster.controllers.items).insert("old".into(), ControllerPod::default());
-    assert_eq!(run(&survey).least_seconds, 747);
+    assert_eq!(run(&survey).least_seconds, 796);
     let unserved = with_gateway(cluster(&["kops-controller", "muster-operator"]));
     assert!(doubts(&unserved, "gateway status"));
 }

@@ -37,6 +37,8 @@ pub struct Setup {
     pub habits: BTreeMap<Habit, f64>,
     /// The rate to which a caller keeps by itself.
     pub own_limits: BTreeMap<Habit, Quota>,
+    /// How many controllers go on calling DescribeInstances while others have emptied its bucket.
+    pub pollers: u8,
     pub found: Vec<String>,
     pub unknown: Vec<String>,
 }

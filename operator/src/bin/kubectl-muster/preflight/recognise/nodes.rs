@@ -11,6 +11,8 @@ use crate::preflight::workload::Program;
 use crate::text::{counted, printable};
 
 const UPSTREAM_NODE_CONTROLLER: [&str; 2] = ["cloud-node-controller", "cloud-node"];
+const UPSTREAM_LIFECYCLE_CONTROLLER: [&str; 2] =
+    ["cloud-node-lifecycle-controller", "cloud-node-lifecycle"];
 const UPSTREAM_LARGEST_BATCH: u32 = 500;
 /// The defaults of the operator's --cloud-burst and --cloud-qps.
 const MUSTER_LIMIT: Quota = Quota {
@@ -96,9 +98,14 @@ pub fn initializers(survey: &Survey, setup: &mut Setup) {
 fn upstream(program: Program, setup: &mut Setup) -> bool {
     let lists = program.values("--controllers");
     let items: Vec<_> = lists.iter().flat_map(|list| list.split(',')).collect();
-    let is_about_nodes = |item: &&&str| UPSTREAM_NODE_CONTROLLER.contains(&item.trim_matches('-'));
     let by_default = items.is_empty() || items.contains(&"*");
-    if !(items.iter().find(is_about_nodes)).map_or(by_default, |item| !item.starts_with('-')) {
+    let is_on = |names: [&str; 2]| {
+        let mention = items.iter().find(|i| names.contains(&i.trim_matches('-')));
+        mention.map_or(by_default, |item| !item.starts_with('-'))
+    };
+    // It asks about each NotReady Node in turn, over and over.
+    setup.pollers += u8::from(is_on(UPSTREAM_LIFECYCLE_CONTROLLER));
+    if !is_on(UPSTREAM_NODE_CONTROLLER) {
         setup.found("Upstream's cloud-controller-manager, with its node controller off.");
         return false;
     }
@@ -158,6 +165,8 @@ fn muster(survey: &Survey, setup: &mut Setup) -> bool {
         false => Habit::MusterInitializes,
     };
     setup.add(lookups);
+    // Nodes that trickle in past a throttled caller leave its batches nearly empty.
+    setup.pollers += 1;
     let limit = operator.and_then(|operator| {
         Quota::new(
             (operator.number("--cloud-burst")).unwrap_or(MUSTER_LIMIT.size),
