@@ -1,11 +1,13 @@
 //! `preflight`, with nothing but the viewer's role. `real_kops_tools` has kops's own manifests.
 
+use std::process::Command;
+
 use muster_testbed::preflight::{apply, config_map, daemon_set, kops_controller};
-use muster_testbed::programs::workspace_root;
+use muster_testbed::programs::{workspace_binary, workspace_root};
 use muster_testbed::{ControlPlane, Ready, eventually};
 use serde_json::{Value, json};
 
-use crate::plugin::Plugin;
+use crate::plugin::{Outcome, Plugin};
 use crate::setting::{Converged, GROUP};
 
 const PREFLIGHT: [&str; 2] = ["preflight", "--nodes=5000"];
@@ -124,4 +126,11 @@ async fn what_may_not_be_read_is_an_error_or_unknown_and_never_fine() {
     plugin.run(&too_many).expect(2, &["1..=1000000"]);
     let no_refill = [&PREFLIGHT[..], &["--quota=CreateTags=5/0"]].concat();
     plugin.run(&no_refill).expect(2, &["ACTION=SIZE/REFILL"]);
+}
+
+#[test]
+fn nodeup_takes_the_recipes_config() {
+    let path = workspace_root().join("deploy/kops/scale-up/amazonvpc-nodeup.yaml");
+    let mut nodeup = Command::new(workspace_binary("nodeup").unwrap());
+    Outcome::of(nodeup.arg("check-config").arg(path)).expect(0, &[]);
 }
