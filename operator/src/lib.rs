@@ -21,6 +21,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+// For `kubectl-muster`, which must connect and judge as the operator does. No interface for others.
+#[doc(hidden)]
+pub use {
+    k8s::kubeconfig::{credentials_error, load_kubeconfig},
+    model::StringMap,
+    plan::target::{Claim, LeftAlone, Scope},
+};
+
 /// The work is waiting for sockets. More threads on a large host would only cost memory.
 const MAX_THREADS: usize = 4;
 

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use aws_config::default_provider::region::DefaultRegionChain;
 use muster_crds::InstanceId;
 
 use super::routes::Route;
-use super::{Cloud, Quota};
+use super::{Cloud, Quota, connect};
 use crate::model::Key;
 use crate::observe::warn_capped;
 use crate::retry::Backoff;
@@ -18,8 +17,8 @@ use crate::text::error_chain;
 pub async fn default_region() -> String {
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
     loop {
-        if let Some(region) = DefaultRegionChain::builder().build().region().await {
-            return region.to_string();
+        if let Some(region) = connect::region().await {
+            return region;
         }
         warn_capped!(
             "the region is unknown: instance metadata does not answer; pass --region or set AWS_REGION"
@@ -56,7 +55,7 @@ impl Cloud {
         let disabled = std::env::var("AWS_EC2_METADATA_DISABLED")
             .is_ok_and(|v| v.eq_ignore_ascii_case("true"));
         ensure!(!disabled, "AWS_EC2_METADATA_DISABLED is set");
-        let metadata = aws_config::imds::Client::builder().build();
+        let metadata = connect::metadata_client().await;
         let id = metadata.get("/latest/meta-data/instance-id").await?;
         let id = InstanceId::parse(id.as_ref().trim())
             .context("instance metadata gave no instance id")?;

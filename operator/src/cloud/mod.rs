@@ -12,6 +12,7 @@ mod limiter;
 mod lookups;
 mod optional;
 mod pacing;
+mod proxy;
 mod routes;
 mod topology;
 mod xml;

@@ -1,22 +1,32 @@
 //! The operator's way to the API server.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use http::header;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::client::ConfigExt;
+
+use super::kubeconfig::{credentials_error, load_kubeconfig, service_account, variable};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
 /// Reads the kubeconfig or the service account, and connects to nothing.
 pub async fn load_config(kubeconfig: Option<&str>) -> Result<Config> {
     let mut config = match kubeconfig.filter(|path| !path.is_empty()) {
-        Some(path) => read_kubeconfig(path)
-            .await
+        Some(path) => load_kubeconfig(Some(Path::new(path)), None)
             .with_context(|| format!("--kubeconfig={path}"))?,
-        None => Config::incluster().context("not running in a pod; pass --kubeconfig=FILE")?,
+        // A program that deletes Nodes does not pick up ~/.kube/config unasked.
+        None => match service_account() {
+            Err(_) if variable("KUBECONFIG").is_some() => {
+                load_kubeconfig(None, None).context("KUBECONFIG")?
+            }
+            found => found.context("not running in a pod; pass --kubeconfig=FILE")?,
+        },
     };
+    // Tried here, where a failure can be told without quoting the credentials.
+    config.auth_layer().map_err(credentials_error)?;
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_DEADLINE);
     // The API server also takes the field manager's name from this.
@@ -25,17 +35,4 @@ pub async fn load_config(kubeconfig: Option<&str>) -> Result<Config> {
         .headers
         .push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
     Ok(config)
-}
-
-async fn read_kubeconfig(path: &str) -> Result<Config> {
-    let file = Kubeconfig::read_from(path).map_err(|error| match error {
-        // The parser's message quotes the file, which holds credentials.
-        kube::config::KubeconfigError::Parse(_) => {
-            anyhow::anyhow!(
-                "this is no valid kubeconfig; `kubectl --kubeconfig FILE config view` shows why"
-            )
-        }
-        other => other.into(),
-    })?;
-    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
 }

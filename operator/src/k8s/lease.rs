@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::patience::Embargo;
 use crate::observe::{Health, warn_capped};
+use crate::plan::target::Scope;
 use crate::text::error_chain;
 
 pub struct LeaseTerms {
@@ -26,6 +27,8 @@ pub struct LeaseTerms {
     pub lease_duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
+    /// Stated on the Lease, for the plugin.
+    pub scope: Scope,
 }
 
 /// Whether this replica may write. Asked just before each write.
@@ -235,6 +238,8 @@ impl Elector {
             spec: None,
         });
         let is_takeover = holder(&lease) != self.identity;
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        annotations.extend(self.settings.scope.annotations());
         let spec = lease.spec.get_or_insert_default();
         let now = MicroTime(Timestamp::now());
         if is_takeover {

@@ -12,7 +12,8 @@ mod labels;
 mod lifecycle;
 mod reconcile;
 mod schedule;
-mod target;
+mod selector;
+pub mod target;
 #[cfg(test)]
 pub mod tests;
 mod write;

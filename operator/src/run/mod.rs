@@ -16,6 +16,7 @@ use crate::config::Settings;
 use crate::k8s::{self, Api, Elector, Fence, Fleet, LeaseTerms, watch};
 use crate::model::{Subject, Subscriber};
 use crate::observe::{Health, Metrics, Traces};
+use crate::plan::target::Scope;
 use crate::serve::gateway;
 use crate::serve::probes::{self, Probes};
 use leader::Leader;
@@ -90,6 +91,10 @@ pub async fn run(settings: Settings) -> Result<()> {
         lease_duration: election.lease_duration,
         renew_deadline: election.renew_deadline,
         retry_period: election.retry_period,
+        scope: Scope {
+            region: Some(cloud.region().into()),
+            selector: flags.node_selector.clone(),
+        },
     };
     // In a dry run the fence stays shut, so not even a bug can write.
     let elector = (election.enabled && !flags.dry_run)

@@ -1,11 +1,18 @@
 //! Bad flags, bad kubeconfigs, an API server that fails, and text that Nodes wrote.
 
+use std::fs::File;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use http::StatusCode;
+use http::header::RETRY_AFTER;
 use muster_crds::names::ANNOTATION_MISMATCH;
 use muster_testbed::programs::workspace_binary;
 use muster_testbed::{Boot, Ready, Scratch, TestBed, eventually};
+use parking_lot::Mutex;
 use serde_json::json;
+use tokio::net::TcpListener;
 
 use crate::plugin::{Outcome, Plugin};
 use crate::setting::Converged;
@@ -118,4 +125,54 @@ async fn it_behaves_under_kubectl_in_a_pipe_and_with_any_text_from_a_node() {
     let mut kubectl = bed.plane.kubectl_command();
     kubectl.env("PATH", binary.parent().unwrap());
     Outcome::of(kubectl.args(["muster", "explain", &node.name])).expect(0, &[&node.name]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_disk_under_either_stream_is_no_panic() {
+    let bed = TestBed::start().await.unwrap();
+    let plugin = Plugin::install(&bed.plane).await;
+    let full = || File::options().write(true).open("/dev/full").unwrap();
+    for (arguments, code) in [
+        (&["validate", "--wait=1s"][..], 1),
+        (&["explain", "nobody"], 1),
+        (&["status", "--context=none"], 2),
+        (&["--no-such-flag"], 2),
+    ] {
+        let outcome = Outcome::of(plugin.command(arguments).stderr(full()));
+        assert_eq!(outcome.code, code, "{arguments:?}");
+    }
+    for arguments in [
+        &["status", "--watch"][..],
+        &["validate"],
+        &["gateway", "status"],
+    ] {
+        Outcome::of(plugin.command(arguments).stdout(full())).expect(2, &["cannot write"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_list_is_repeated_sooner_than_the_server_asks() {
+    const WAIT: Duration = Duration::from_secs(4);
+    let arrivals = Arc::new(Mutex::new(Vec::new()));
+    let seen = arrivals.clone();
+    let refuse = move || {
+        seen.lock().push(Instant::now());
+        let header = [(RETRY_AFTER, WAIT.as_secs().to_string())];
+        std::future::ready((StatusCode::TOO_MANY_REQUESTS, header))
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let kubeconfig = json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": listener.local_addr().unwrap()}}],
+    });
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(refuse)).into_future());
+    let folder = Scratch::new().unwrap();
+    let plugin = Plugin::with_kubeconfig(&folder.write("config", kubeconfig.to_string()).unwrap());
+    // It gives up on each list before the wait is over, and starts another.
+    let watching = plugin.spawn(&["status", "--watch", "--lease=none", "--request-timeout=2s"]);
+    eventually("it has asked twice", async || arrivals.lock().len() >= 2).await;
+    let arrivals = arrivals.lock();
+    assert!(arrivals[1] - arrivals[0] >= WAIT);
+    assert!(watching.stdout().contains("ClusterUnreadable"));
 }

@@ -12,3 +12,4 @@ mod rollouts;
 mod scale_up;
 mod setting;
 mod stand_ins;
+mod whose_nodes;

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use muster_crds::node_group::{NodeGroupStatus, Straggler};
 
 use crate::kops::{ControllerPod, OperatorPod, PodTemplate};
-use crate::records::{GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
+use crate::pods::UnreadyPod;
+use crate::records::{GroupRecord, LeaseRecord, NodeRecord};
+use crate::scope::OperatorFlags;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -17,6 +19,7 @@ pub struct Cluster {
     pub pod_templates: Mirror<PodTemplate>,
     pub controllers: Mirror<ControllerPod>,
     pub operators: Mirror<OperatorPod>,
+    pub operator_flags: Mirror<OperatorFlags>,
 }
 
 /// The objects of one kind, by namespace and name.
@@ -54,7 +57,7 @@ pub enum State {
 }
 
 impl Cluster {
-    pub fn states(&self) -> [&State; 7] {
+    pub fn states(&self) -> [&State; 8] {
         [
             &self.groups.state,
             &self.lease.state,
@@ -63,6 +66,7 @@ impl Cluster {
             &self.pod_templates.state,
             &self.controllers.state,
             &self.operators.state,
+            &self.operator_flags.state,
         ]
     }
 

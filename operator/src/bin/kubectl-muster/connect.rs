@@ -1,15 +1,17 @@
 //! The way to the API server.
 
 use std::error::Error;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::Result;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use kube::Client;
+use muster_operator::{credentials_error, load_kubeconfig};
 
 use crate::cli::{ConnectionOptions, LeaseChoice};
+use crate::pause::{Pause, with_retries};
 
 /// The Date header has whole seconds, so a smaller difference says nothing.
 const MIN_CLOCK_OFFSET: SignedDuration = SignedDuration::from_secs(2);
@@ -20,30 +22,36 @@ pub struct Connection {
     pub server: String,
     pub request_timeout: Duration,
     pub lease: LeaseChoice,
-    config: Config,
+    pub pause: Pause,
+    without_retries: Client,
 }
 
 impl Connection {
     pub async fn open(options: &ConnectionOptions) -> Result<Self> {
-        let config = load_config(options).await?;
+        let path = options.kubeconfig.as_ref().map(Path::new);
+        let mut config = load_kubeconfig(path, options.context.as_deref())?;
+        // kube's own retries would hide each Retry-After from the pause.
+        config.default_retry = false;
+        let pause = Pause::default();
+        let without_retries =
+            pause.govern(Client::try_from(config.clone()).map_err(credentials_error)?);
         let url = &config.cluster_url;
         let host = url.host().unwrap_or_default();
         Ok(Self {
             server: url
                 .port()
                 .map_or(host.into(), |port| format!("{host}:{port}")),
-            client: client(config.clone())?,
+            client: with_retries(without_retries.clone()),
             request_timeout: options.request_timeout,
             lease: options.lease.clone(),
-            config,
+            pause,
+            without_retries,
         })
     }
 
     /// The usual client repeats a request that gets 429, 503 or 504.
     pub fn client_without_retries(&self) -> Result<Client> {
-        let mut config = self.config.clone();
-        config.default_retry = false;
-        client(config)
+        Ok(self.without_retries.clone())
     }
 
     /// How far the API server's clock is ahead of ours. A Lease lasts seconds, so a workstation's
@@ -60,13 +68,6 @@ impl Connection {
     }
 }
 
-fn client(config: Config) -> Result<Client> {
-    Client::try_from(config).map_err(|error| {
-        let cause = describe(&error);
-        anyhow!("cannot use the kubeconfig's credentials: {cause}")
-    })
-}
-
 fn offset_from(date: &[u8], sent: Timestamp, received: Timestamp) -> Option<SignedDuration> {
     let server = DateTimeParser::new().parse_timestamp(date).ok()?;
     let offset = server.duration_since(server.max(sent).min(received));
@@ -75,43 +76,6 @@ fn offset_from(date: &[u8], sent: Timestamp, received: Timestamp) -> Option<Sign
     } else {
         offset
     })
-}
-
-async fn load_config(options: &ConnectionOptions) -> Result<Config> {
-    let read = match &options.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
-    let kubeconfig = match read {
-        Ok(kubeconfig) => kubeconfig,
-        // The parser's message quotes the file, which holds credentials.
-        Err(KubeconfigError::Parse(_)) => {
-            bail!("the kubeconfig is malformed; `kubectl config view` shows where")
-        }
-        Err(error) => {
-            let unset = options.kubeconfig.is_none() && options.context.is_none();
-            if unset && let Ok(config) = Config::incluster() {
-                return Ok(config);
-            }
-            bail!("{error}; name a kubeconfig with --kubeconfig or KUBECONFIG");
-        }
-    };
-    let contexts: Vec<_> = kubeconfig.contexts.iter().map(|c| c.name.clone()).collect();
-    let choice = KubeConfigOptions {
-        context: options.context.clone(),
-        ..KubeConfigOptions::default()
-    };
-    match Config::from_custom_kubeconfig(kubeconfig, &choice).await {
-        Err(KubeconfigError::LoadContext(_) | KubeconfigError::CurrentContextNotSet)
-            if contexts.is_empty() =>
-        {
-            bail!("the kubeconfig has no context; name another file with --kubeconfig")
-        }
-        Err(error @ (KubeconfigError::LoadContext(_) | KubeconfigError::CurrentContextNotSet)) => {
-            bail!("{error}; give --context one of: {}", contexts.join(", "))
-        }
-        loaded => loaded.context("cannot use the kubeconfig"),
-    }
 }
 
 /// The server's own words, or else the innermost cause: the layers above only repeat it.

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::ListParams;
 use muster_crds::node_group::Reason;
+use muster_operator::LeftAlone;
 use serde::Serialize;
 
 use crate::blocker::Blocker;
@@ -16,6 +17,7 @@ use crate::cluster::Cluster;
 use crate::connect::{Connection, describe};
 use crate::doubts::doubts;
 use crate::records::NodeRecord;
+use crate::scope::{self, scope};
 use crate::text::{self, ago, counted, paragraph, printable, span, table, whole_seconds};
 use crate::timeline::{Hold, Milestone, Subject};
 use crate::watches::Watches;
@@ -59,10 +61,18 @@ pub async fn run(connection: &Connection, name: &str, output: Output) -> Result<
         None => Vec::new(),
     };
     let ours = warnings.iter().find(|warning| warning.source == OPERATOR);
-    let waiting_for = subject.hold(ours.map(|warning| Hold {
+    let warned = ours.map(|warning| Hold {
         cause: warning.reason.clone(),
         message: warning.message.clone(),
-    }));
+    });
+    let left_alone = (subject.node).and_then(|node| scope(cluster).leaves_alone(node.claim()));
+    let waiting_for = match subject.node.zip(left_alone) {
+        Some((node, why)) if node.uninitialized || node.mismatch.is_some() => Some(Hold {
+            cause: "LeftAlone".into(),
+            message: scope::in_words(why).into(),
+        }),
+        _ => subject.hold(warned),
+    };
     warnings.truncate(MAX_WARNINGS);
     let report = Explanation {
         node: subject.node.map(|node| node.name.as_str()),
@@ -71,7 +81,9 @@ pub async fn run(connection: &Connection, name: &str, output: Output) -> Result<
         timeline: subject.steps(),
         waiting_for,
         warnings,
-        notes: subject.node.map_or(Vec::new(), |node| notes(cluster, node)),
+        notes: subject
+            .node
+            .map_or(Vec::new(), |node| notes(cluster, node, left_alone)),
         problems: doubts(cluster, now),
     };
     text::print(&match output {
@@ -113,11 +125,8 @@ fn warning(event: Event) -> Warning {
     }
 }
 
-fn notes(cluster: &Cluster, node: &NodeRecord) -> Vec<String> {
-    let mut notes = Vec::new();
-    if node.foreign {
-        notes.push("Its providerID names no EC2 instance, so Muster leaves it alone.".into());
-    }
+fn notes(cluster: &Cluster, node: &NodeRecord, left_alone: Option<LeftAlone>) -> Vec<String> {
+    let mut notes = Vec::from_iter(left_alone.map(|why| scope::in_words(why).into()));
     let mut others = cluster
         .nodes
         .items

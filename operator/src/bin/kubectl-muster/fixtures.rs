@@ -39,11 +39,13 @@ pub fn good_cluster(size: u32) -> Cluster {
         holder: Some("leader".into()),
         renewed_at: Some(NOW),
         duration: SignedDuration::from_secs(15),
+        scope: None,
     };
     let nodes = (0..size).map(|index| {
         let node = NodeRecord {
             name: format!("node-{index}"),
             instance: InstanceId::parse(&format!("i-{index}")),
+            provider_id: format!("aws:///i-{index}"),
             registered_at: Some(NOW),
             ready: true,
             ..NodeRecord::default()

@@ -139,7 +139,7 @@ impl OperatorPod {
 }
 
 /// Until it is scheduled, a DaemonSet's pod names its node only in its affinity.
-fn node_of(spec: &PodSpec) -> Option<String> {
+pub fn node_of(spec: &PodSpec) -> Option<String> {
     let name = spec.node_name.as_ref().or_else(|| {
         let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
         let required = &affinity.required_during_scheduling_ignored_during_execution;
@@ -175,17 +175,22 @@ fn gateway_of(variable: &EnvVar) -> Option<SocketAddr> {
     (uri.scheme_str() == Some("http") && ip.is_loopback()).then_some(address)
 }
 
-/// The last use of the flag wins. Port 0 changes at each start, so kops cannot be pointed at it.
-fn served_address<'a>(mut words: impl Iterator<Item = &'a String>) -> Option<SocketAddr> {
+/// The last use of the flag wins.
+pub fn flag_value<'a>(mut words: impl Iterator<Item = &'a String>, flag: &str) -> Option<&'a str> {
     let mut value = None;
     while let Some(word) = words.next() {
         match word.split_once('=') {
-            Some((GATEWAY_FLAG, given)) => value = Some(given),
-            None if word == GATEWAY_FLAG => value = words.next().map(String::as_str),
+            Some((name, given)) if name == flag => value = Some(given),
+            None if word == flag => value = words.next().map(String::as_str),
             _ => {}
         }
     }
-    let address: SocketAddr = value?.parse().ok()?;
+    value
+}
+
+/// Port 0 changes at each start, so kops cannot be pointed at it.
+fn served_address<'a>(words: impl Iterator<Item = &'a String>) -> Option<SocketAddr> {
+    let address: SocketAddr = flag_value(words, GATEWAY_FLAG)?.parse().ok()?;
     (address.ip().is_loopback() && address.port() != 0).then_some(address)
 }
 

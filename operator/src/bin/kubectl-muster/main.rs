@@ -1,7 +1,10 @@
 //! `kubectl muster`: shows and gates a scale-up from what the cluster knows. It never calls AWS.
 //!
-//! `watches` keeps a trimmed copy of the cluster. Each command turns that copy and the time into a
-//! report, which is plain data, and prints it as text or JSON.
+//! `watches` keeps a trimmed copy of the cluster. Each command turns that copy and the time into
+//! plain data, and prints that as text or JSON.
+
+// These macros panic when they cannot write.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod blocker;
 mod cli;
@@ -14,8 +17,11 @@ mod fixtures;
 mod gateway;
 mod kops;
 mod pairing;
+mod pause;
+mod pods;
 mod preflight;
 mod records;
+mod scope;
 mod status;
 mod text;
 mod timeline;

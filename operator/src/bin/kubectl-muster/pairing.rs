@@ -70,8 +70,22 @@ impl Pairing<'_> {
 
 /// Where kops points at a gateway that is not there, now or from its next pod on.
 pub fn missing_gateways(cluster: &Cluster) -> Option<Blocker> {
+    missing_gateways_among(cluster, pairings(cluster))
+}
+
+/// The same, but for the nodes on which no pod will run again. It needs every Node.
+pub fn awaited_gateways(cluster: &Cluster) -> Option<Blocker> {
+    let mut pairings = pairings(cluster);
+    pairings.retain(|pairing| {
+        let node = cluster.nodes.items.get(pairing.node);
+        node.is_some_and(|node| !node.stopped && !node.terminating)
+    });
+    missing_gateways_among(cluster, pairings)
+}
+
+fn missing_gateways_among(cluster: &Cluster, pairings: Vec<Pairing>) -> Option<Blocker> {
     let next = cluster.pod_template().and_then(|template| template.gateway);
-    let examples = pairings(cluster).into_iter().filter_map(|pairing| {
+    let examples = pairings.into_iter().filter_map(|pairing| {
         let running = pairing.controller.filter(|pod| !pod.terminating);
         let uses = [
             (running.and_then(|pod| pod.gateway), "It calls"),

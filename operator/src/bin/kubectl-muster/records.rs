@@ -8,11 +8,12 @@ use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason, Straggler};
 use muster_crds::{InstanceId, ProviderId, names};
+use muster_operator::{Claim, Scope, StringMap};
 
+use crate::scope;
 use crate::text::printable;
 
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-const CRITICAL_PRIORITY_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GroupRecord {
@@ -70,8 +71,13 @@ pub struct NodeRecord {
     pub name: String,
     pub uid: String,
     pub instance: Option<InstanceId>,
-    /// Its providerID is not an EC2 instance's, so the operator leaves it alone.
-    pub foreign: bool,
+    pub provider_id: String,
+    pub labels: StringMap,
+    pub terminating: bool,
+    /// Its instance is stopped, as in a warm pool.
+    pub stopped: bool,
+    /// Its kubelet is no longer heard from.
+    pub silent: bool,
     pub control_plane: bool,
     pub uninitialized: bool,
     pub ready: bool,
@@ -115,7 +121,11 @@ impl NodeRecord {
         Self {
             name: node.name_any(),
             uid: node.uid().unwrap_or_default(),
-            foreign: provider_id.is_some() && instance.is_none(),
+            provider_id: provider_id.unwrap_or_default().into(),
+            labels: node.labels().clone().into(),
+            terminating: node.metadata.deletion_timestamp.is_some(),
+            stopped: !ready && tainted(names::TAINT_SHUTDOWN),
+            silent: condition.is_some_and(|condition| condition.status == "Unknown"),
             instance,
             control_plane: node.labels().contains_key(CONTROL_PLANE_LABEL),
             uninitialized: tainted(names::TAINT_UNINITIALIZED),
@@ -140,6 +150,16 @@ impl NodeRecord {
             mismatch: annotation(names::ANNOTATION_MISMATCH).map(Mismatch::parse),
         }
     }
+
+    pub fn claim(&self) -> Claim<'_> {
+        Claim {
+            name: &self.name,
+            provider_id: &self.provider_id,
+            labels: &self.labels,
+            terminating: self.terminating,
+            uninitialized: self.uninitialized,
+        }
+    }
 }
 
 /// The operator's message, unless the Node says better why it is not Ready.
@@ -161,37 +181,6 @@ impl Mismatch {
             cause,
             message: printable(message),
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct UnreadyPod {
-    /// `namespace/name`.
-    pub name: String,
-    pub node: Option<String>,
-    pub created_at: Option<Timestamp>,
-    pub state: String,
-}
-
-impl UnreadyPod {
-    /// `None` for any pod that does not stand in the way of validation.
-    pub fn trim(pod: Pod) -> Option<Self> {
-        let spec = pod.spec.as_ref()?;
-        if !CRITICAL_PRIORITY_CLASSES.contains(&spec.priority_class_name.as_deref()?) {
-            return None;
-        }
-        let phase = pod.status.as_ref().and_then(|s| s.phase.as_deref());
-        // An evicted pod lingers until it is collected. Its replacement is the one that counts.
-        let replaced = phase == Some("Failed") && !pod.owner_references().is_empty();
-        if phase == Some("Succeeded") || replaced {
-            return None;
-        }
-        Some(Self {
-            state: unready_state(&pod)?,
-            name: format!("{}/{}", pod.namespace()?, pod.name_any()),
-            node: spec.node_name.as_deref().map(printable),
-            created_at: pod.creation_timestamp().map(|time| time.0),
-        })
     }
 }
 
@@ -235,13 +224,16 @@ pub struct LeaseRecord {
     pub holder: Option<String>,
     pub renewed_at: Option<Timestamp>,
     pub duration: SignedDuration,
+    pub scope: Option<Scope>,
 }
 
 impl LeaseRecord {
     pub fn trim(lease: Lease) -> Self {
+        let scope = scope::published(lease.annotations());
         let spec = lease.spec.unwrap_or_default();
         let holder = spec.holder_identity.filter(|holder| !holder.is_empty());
         Self {
+            scope,
             holder: holder.as_deref().map(printable),
             renewed_at: spec.renew_time.map(|time| time.0),
             duration: SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into()),
@@ -256,50 +248,7 @@ impl LeaseRecord {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-
-    fn pod_state(class: &str, owned: bool, status: Value) -> Option<String> {
-        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1"});
-        let pod = json!({
-            "metadata": {"namespace": "n", "name": "p", "ownerReferences": owned.then_some([owner])},
-            "spec": {"priorityClassName": class, "containers": []},
-            "status": status,
-        });
-        UnreadyPod::trim(serde_json::from_value(pod).unwrap()).map(|pod| pod.state)
-    }
-
-    #[test]
-    fn only_critical_pods_that_should_be_running_and_are_not_ready_are_kept() {
-        let critical = |owned, status| pod_state("system-node-critical", owned, status);
-        let ready = json!([{"type": "Ready", "status": "True"}]);
-        let unschedulable = json!([{"type": "PodScheduled", "status": "False", "message": "full"}]);
-        assert_eq!(pod_state("high", false, json!({"phase": "Pending"})), None);
-        for (owned, status, expected) in [
-            (true, json!({"phase": "Running", "conditions": ready}), None),
-            (false, json!({"phase": "Succeeded"}), None),
-            (true, json!({"phase": "Failed"}), None),
-            (false, json!({"phase": "Failed"}), Some("Failed")),
-            (true, json!({"phase": "Running"}), Some("Running")),
-            (
-                true,
-                json!({"phase": "Unknown", "conditions": ready}),
-                Some("Unknown"),
-            ),
-            (
-                true,
-                json!({"conditions": unschedulable}),
-                Some("Pending: full"),
-            ),
-        ] {
-            assert_eq!(
-                critical(owned, status.clone()).as_deref(),
-                expected,
-                "{status}"
-            );
-        }
-    }
 
     #[test]
     fn a_made_up_mismatch_reason_is_no_cause_of_its_own() {

@@ -7,13 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use muster_crds::node_group::Reason;
+use muster_operator::Scope;
 use serde::Serialize;
 
 use crate::blocker::{Blocker, Example};
 use crate::cluster::{Cluster, State};
 use crate::doubts::{doubts, unreadable};
-use crate::pairing::missing_gateways;
+use crate::pairing::awaited_gateways;
+use crate::pods::{UnreadyPod, awaited_and_not};
 use crate::records::{NodeRecord, advice};
+use crate::scope::scope;
 use crate::text::counted;
 
 /// The causes that hold an instance, in the order of its stages, and what each means.
@@ -59,9 +62,11 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
         };
     }
     let ready = cluster.total(|status| status.ready);
+    let scope = scope(cluster);
+    let (pods, passed_over) = awaited_and_not(cluster, &scope, now);
     let mut problems = doubts(cluster, now);
     problems.extend(group_problems(cluster));
-    problems.extend(node_problems(cluster));
+    problems.extend(node_problems(cluster, &scope));
     if problems.is_empty() {
         problems.extend(unexplained(cluster, ready));
     }
@@ -70,15 +75,15 @@ pub fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
         let message = format!("The groups have {have}, and --min-nodes asks for {min_nodes}.");
         problems.push(Blocker::general("TooFewNodes", message));
     }
-    problems.extend(missing_gateways(cluster));
-    problems.extend(pod_problem(cluster));
+    problems.extend(awaited_gateways(cluster));
+    problems.extend(pod_problem(&pods));
     Verdict {
         valid: problems.is_empty(),
         groups: cluster.groups.items.len() as u64,
         desired: cluster.total(|status| status.desired),
         ready,
         notes: if problems.is_empty() {
-            notes(cluster)
+            notes(cluster, &passed_over)
         } else {
             Vec::new()
         },
@@ -109,7 +114,7 @@ fn group_problems(cluster: &Cluster) -> impl Iterator<Item = Blocker> {
     problems.into_iter().flatten()
 }
 
-fn node_problems(cluster: &Cluster) -> Vec<Blocker> {
+fn node_problems(cluster: &Cluster, scope: &Scope) -> Vec<Blocker> {
     let mut examples: BTreeMap<String, Vec<Example>> = BTreeMap::new();
     let mut named = BTreeSet::new();
     let mut instances = BTreeSet::new();
@@ -134,7 +139,7 @@ fn node_problems(cluster: &Cluster) -> Vec<Blocker> {
     // Otherwise a tainted Node may be counted already, under the reason that keeps its taint on.
     let unnamed_are_uncounted = cluster.names_every_straggler();
     for node in cluster.nodes.items.values() {
-        if node.foreign || named.contains(node.name.as_str()) {
+        if node.stopped || named.contains(node.name.as_str()) {
             continue;
         }
         let (cause, message) = match &node.mismatch {
@@ -144,6 +149,9 @@ fn node_problems(cluster: &Cluster) -> Vec<Blocker> {
             }
             None => continue,
         };
+        if scope.leaves_alone(node.claim()).is_some() {
+            continue;
+        }
         examples
             .entry(cause)
             .or_default()
@@ -182,7 +190,12 @@ fn unexplained(cluster: &Cluster, claimed_ready: u64) -> Option<Blocker> {
     let message = "The operator says that the group has not converged.";
     Blocker::of("NotConverged", message, unconverged.collect()).or_else(|| {
         let nodes = cluster.nodes.items.values();
-        let ready = nodes.filter(|node| node.ready && !node.foreign).count() as u64;
+        // As in a status, which counts a member's Node even if the operator leaves it alone.
+        let may_be_member =
+            |node: &NodeRecord| node.instance.is_some() || node.provider_id.is_empty();
+        let ready = nodes
+            .filter(|node| node.ready && may_be_member(node))
+            .count() as u64;
         let message = format!(
             "The NodeGroups count {}, but the cluster has {ready}. The operator catches up within \
              seconds, unless it runs with --initialize-only.",
@@ -192,8 +205,8 @@ fn unexplained(cluster: &Cluster, claimed_ready: u64) -> Option<Blocker> {
     })
 }
 
-fn pod_problem(cluster: &Cluster) -> Option<Blocker> {
-    let examples = cluster.pods.items.values().map(|pod| Example {
+fn pod_problem(pods: &[&UnreadyPod]) -> Option<Blocker> {
+    let examples = pods.iter().map(|pod| Example {
         pod: Some(pod.name.clone()),
         node: pod.node.clone(),
         started_at: pod.created_at,
@@ -204,7 +217,7 @@ fn pod_problem(cluster: &Cluster) -> Option<Blocker> {
     Blocker::of("CriticalPodNotReady", message, examples.collect())
 }
 
-fn notes(cluster: &Cluster) -> Vec<String> {
+fn notes(cluster: &Cluster, passed_over: &[&UnreadyPod]) -> Vec<String> {
     let mut notes = Vec::new();
     let unverified = cluster.total(|status| status.registered.saturating_sub(status.verified));
     if unverified > 0 {
@@ -219,6 +232,13 @@ fn notes(cluster: &Cluster) -> Vec<String> {
         let nodes = counted(not_ready.count() as u64 + 1, "Node");
         notes.push(format!(
             "Not Ready, but in no group's count: {nodes}, such as {}.",
+            first.name
+        ));
+    }
+    if let Some(first) = passed_over.first() {
+        let pods = counted(passed_over.len() as u64, "critical pod");
+        notes.push(format!(
+            "Not ready, but finished or on a Node that does not count: {pods}, such as {}.",
             first.name
         ));
     }

@@ -20,9 +20,12 @@ use crate::cli::LeaseChoice;
 use crate::cluster::{Cluster, Mirror, State};
 use crate::connect::{Connection, describe};
 use crate::kops::{self, ControllerPod, OperatorPod, PodTemplate};
-use crate::records::{CONTROL_PLANE_LABEL, GroupRecord, LeaseRecord, NodeRecord, UnreadyPod};
+use crate::pods::UnreadyPod;
+use crate::records::{CONTROL_PLANE_LABEL, GroupRecord, LeaseRecord, NodeRecord};
+use crate::scope::OperatorFlags;
 use crate::text::printable;
 
+const OPERATOR_PODS: &str = "app.kubernetes.io/name=muster-operator";
 /// Bounds how long a watch that has gone silent is believed.
 const WATCH_SECONDS: u32 = 60;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -81,8 +84,14 @@ impl Watches {
         self.follow(api, selection, trim, |c| &mut c.groups)
     }
 
+    /// Follows the operator's pods too, which may say whose the Nodes are.
     pub fn with_nodes(self) -> Self {
+        let api = Api::<Pod>::all(self.connection.client.clone());
+        let operators = Selection::labels(OPERATOR_PODS).if_allowed();
         self.with_some_nodes(Selection::ALL)
+            .follow(api, operators, OperatorFlags::trim, |c| {
+                &mut c.operator_flags
+            })
     }
 
     pub fn with_control_plane(self) -> Self {
@@ -120,7 +129,7 @@ impl Watches {
         )
         .follow(
             Api::all(client),
-            Selection::labels("app.kubernetes.io/name=muster-operator"),
+            Selection::labels(OPERATOR_PODS),
             OperatorPod::trim,
             |c| &mut c.operators,
         )
@@ -261,6 +270,13 @@ where
     async fn run(mut self) {
         loop {
             let error = self.watch_until_error().await;
+            // Inside a watch, the server has no header to say it in.
+            if let Some(watcher::Error::WatchError(status)) = &error
+                && let Some(details) = &status.details
+            {
+                let seconds = details.retry_after_seconds.into();
+                self.connection.pause.extend(Duration::from_secs(seconds));
+            }
             let state = self.failure(error);
             self.send(move |mirror| {
                 mirror.items.clear();
@@ -338,6 +354,10 @@ where
                 }
             }
             Some(error) => (0, error.to_string()),
+            None if self.connection.pause.is_on() => (
+                0,
+                "the server asks for a wait beyond --request-timeout".into(),
+            ),
             None => (0, "no answer within --request-timeout".into()),
         };
         let advice = match code {

@@ -4,6 +4,7 @@ use muster_crds::node_group::NodeGroup;
 
 use super::*;
 use crate::fixtures::{NOW, good_cluster, group, node, status, straggle};
+use crate::kops::PodTemplate;
 use crate::records::Mismatch;
 
 type Change = fn(&mut Cluster);
@@ -20,7 +21,7 @@ fn add_node(cluster: &mut Cluster, record: NodeRecord) {
     cluster.nodes.items.insert(
         "other".into(),
         NodeRecord {
-            name: "other".into(),
+            name: "other.internal".into(),
             ..record
         },
     );
@@ -116,7 +117,7 @@ fn nodes_outside_the_groups_fail_only_for_what_is_the_operators_work() {
         &mut cluster,
         NodeRecord {
             uninitialized: true,
-            foreign: true,
+            provider_id: "gce://project/zone/other".into(),
             ..NodeRecord::default()
         },
     );
@@ -124,7 +125,7 @@ fn nodes_outside_the_groups_fail_only_for_what_is_the_operators_work() {
     assert!(verdict.valid);
     assert_eq!(
         verdict.notes,
-        ["Not Ready, but in no group's count: 1 Node, such as other."]
+        ["Not Ready, but in no group's count: 1 Node, such as other.internal."]
     );
 }
 
@@ -171,4 +172,79 @@ fn every_reason_of_the_crd_is_a_cause() {
 #[test]
 fn a_weighted_group_may_have_fewer_instances_than_its_desired_capacity() {
     assert!(headings(|c| status(c).desired = 8).is_empty());
+}
+
+fn add_pod(cluster: &mut Cluster, node: Option<&str>) {
+    let pod = UnreadyPod {
+        node: node.map(String::from),
+        ..UnreadyPod::default()
+    };
+    cluster.pods.items.insert("pod".into(), pod);
+}
+
+#[test]
+fn a_pod_counts_only_if_it_may_yet_run_and_its_node_counts() {
+    fn other(cluster: &mut Cluster) -> &mut NodeRecord {
+        cluster.nodes.items.get_mut("other").unwrap()
+    }
+    fn pod(cluster: &mut Cluster) -> &mut UnreadyPod {
+        cluster.pods.items.get_mut("pod").unwrap()
+    }
+    const SECOND: SignedDuration = SignedDuration::from_secs(1);
+    let cases: [(Change, bool); 11] = [
+        (|_| {}, true),
+        (|c| pod(c).node = None, true),
+        (|c| pod(c).gone_by = Some(NOW + SECOND), true),
+        (|c| pod(c).gone_by = Some(NOW - SECOND), false),
+        (|c| pod(c).failed = true, false),
+        (|c| pod(c).node = Some("deleted".into()), false),
+        (|c| other(c).stopped = true, false),
+        (|c| other(c).silent = true, false),
+        (|c| other(c).terminating = true, false),
+        (|c| other(c).provider_id = "gce://a/b/c".into(), false),
+        (
+            |c| {
+                other(c).silent = true;
+                straggle(c, 0, Reason::NotReady, 1);
+                status(c).stragglers[0].node = Some("other".into());
+            },
+            true,
+        ),
+    ];
+    for (index, (change, counts)) in cases.into_iter().enumerate() {
+        let mut cluster = good_cluster(2);
+        add_node(&mut cluster, NodeRecord::default());
+        add_pod(&mut cluster, Some("other"));
+        change(&mut cluster);
+        let Verdict {
+            problems, notes, ..
+        } = judge(&cluster, 0, NOW);
+        let failed = problems.iter().any(|p| p.cause == "CriticalPodNotReady");
+        let noted = notes.iter().any(|note| note.contains("1 critical pod"));
+        assert_eq!((failed, noted), (counts, !counts), "case {index}");
+    }
+}
+
+#[test]
+fn a_stopped_node_is_waited_for_neither_to_lose_its_taint_nor_to_serve_a_gateway() {
+    let causes = |stopped| {
+        let mut cluster = good_cluster(1);
+        let template = PodTemplate {
+            gateway: "127.0.0.1:10291".parse().ok(),
+            ..PodTemplate::default()
+        };
+        cluster.pod_templates.items.insert("kops".into(), template);
+        let node = NodeRecord {
+            name: "i-9".into(),
+            control_plane: true,
+            uninitialized: true,
+            stopped,
+            ..NodeRecord::default()
+        };
+        cluster.nodes.items.insert("i-9".into(), node);
+        let problems = judge(&cluster, 0, NOW).problems;
+        problems.into_iter().map(|p| p.cause).collect::<Vec<_>>()
+    };
+    assert_eq!(causes(false), ["NotInitialized", "GatewayMissing"]);
+    assert!(causes(true).is_empty());
 }

@@ -1,0 +1,7 @@
+//! Our programs reach a cluster where the real kubectl does, and AWS where the AWS CLI would.
+
+mod aws;
+mod clients;
+mod forward_proxy;
+mod kubeconfigs;
+mod proxies;
