@@ -29,6 +29,7 @@
 //! | [`Operator`] | The real `muster-operator` binary |
 //! | [`preflight`] | DaemonSets for `kubectl muster preflight` to read, and its forecast |
 //! | [`Proxy`] | A TCP hop that can be cut or go silent |
+//! | [`Throttle`], [`Webhook`] | An API server that says 429, and one whose admission hangs |
 //! | [`Process`], [`Scratch`], [`Port`] | A child, a folder and a port that never outlive the test |
 //! | [`programs`] | Finds or installs other programs, and builds our own |
 //!
@@ -52,13 +53,15 @@ mod process;
 pub mod programs;
 mod proxy;
 mod scratch;
+mod throttle;
 mod wait;
 
 pub use background::Task;
 pub use cloud::Cloud;
 pub use command::run_until_interrupted;
 pub use control_plane::{
-    ApiWrite, ControlPlane, ControlPlaneOptions, Kubeconfig, WriteCounts, admission_policy,
+    ApiWrite, ControlPlane, ControlPlaneOptions, HungWrites, Kubeconfig, Webhook, WriteCounts,
+    admission_policy,
 };
 pub use fleet::{Boot, Fleet, HollowNode};
 pub use isolation::enter_isolation;
@@ -69,6 +72,7 @@ pub use port::Port;
 pub use process::{Process, Signal, Usage};
 pub use proxy::Proxy;
 pub use scratch::Scratch;
+pub use throttle::Throttle;
 pub use wait::{eventually, eventually_within, throughout};
 
 /// A control plane, a healthy cloud and a fleet that boots into both.

@@ -298,15 +298,10 @@ impl Aws {
                         return Ok(all);
                     };
                     let is_late = seen.len() >= USUAL_PAGES && started.elapsed() > PAGING_DEADLINE;
-                    if is_late || seen.len() + 1 >= MAX_PAGES {
+                    if is_late || seen.len() + 1 >= MAX_PAGES || !seen.insert(next.clone()) {
                         let name = operation.name;
+                        self.metrics.aws_failed(name, operation.request, false);
                         return Err(CloudError::other(format!("{name}: its pages do not end")));
-                    }
-                    if !seen.insert(next.clone()) {
-                        return Err(CloudError::other(format!(
-                            "{} repeated a page",
-                            operation.name
-                        )));
                     }
                     token = Some(next);
                     throttled = 0;

@@ -39,8 +39,8 @@ pub struct History {
     /// Its last write took seconds.
     pub hangs: bool,
     pub failing: Option<Box<Failing>>,
-    /// Labels that we wrote over somebody's change: the key, and when, the latest last.
-    corrections: Vec<(String, Instant)>,
+    /// Labels that we wrote over somebody's change: the key, our value and when, the latest last.
+    corrections: Vec<(String, String, Instant)>,
     /// The Event reasons that were raised, and when.
     warned: Vec<(&'static str, Instant)>,
 }
@@ -110,21 +110,22 @@ impl History {
 
     /// Takes note of a write that succeeded on `node`.
     pub fn note_write(&mut self, write: &Write, node: &Node, now: Instant) {
-        self.corrections.retain(|(_, at)| now < *at + TRUCE);
-        let keys = write
-            .changes()
-            .into_iter()
-            .flat_map(|one| one.labels.keys());
+        self.corrections.retain(|(.., at)| now < *at + TRUCE);
+        let labels = write.changes().into_iter().flat_map(|one| &one.labels);
         let may_be_removed = self.label_removed > self.first_seen;
-        let corrected = keys.filter(|key| may_be_removed || node.label(key).is_some());
+        let corrected = labels.filter(|(key, _)| may_be_removed || node.label(key).is_some());
         self.corrections
-            .extend(corrected.map(|key| (key.clone(), now)));
+            .extend(corrected.map(|(key, value)| (key.clone(), value.clone(), now)));
     }
 
-    /// Until when to leave this label to whoever keeps changing it.
-    pub(super) fn truce(&self, key: &str, now: Instant) -> Option<Instant> {
-        let corrections = self.corrections.iter().filter(|(known, _)| known == key);
-        let (_, at) = corrections.rev().nth(CORRECTIONS_BEFORE_TRUCE - 1)?;
+    /// Until when to leave this label to whoever keeps changing it. Following a tag from one
+    /// value to the next is no fight.
+    pub(super) fn truce(&self, key: &str, value: &str, now: Instant) -> Option<Instant> {
+        let corrections = self
+            .corrections
+            .iter()
+            .filter(|one| one.0 == key && one.1 == value);
+        let (.., at) = corrections.rev().nth(CORRECTIONS_BEFORE_TRUCE - 1)?;
         Some(*at + TRUCE).filter(|until| now < *until)
     }
 

@@ -77,10 +77,10 @@ pub fn concede(situation: &Situation<'_>, labels: &mut Labels) -> Option<(Diagno
         node, history, now, ..
     } = *situation;
     let until = labels
-        .keys()
-        .filter_map(|key| history.truce(key, now))
+        .iter()
+        .filter_map(|(key, value)| history.truce(key, value, now))
         .min()?;
-    let contested = labels.extract_if(.., |key, _| history.truce(key, now).is_some());
+    let contested = labels.extract_if(.., |key, value| history.truce(key, value, now).is_some());
     let contested = contested.map(|(key, ours)| match node.label(&key) {
         Some(theirs) => format!("{key} is {theirs:?} and should be {ours:?}"),
         None => format!("{key} is missing and should be {ours:?}"),

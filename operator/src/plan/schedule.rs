@@ -14,6 +14,8 @@ use crate::model::{Lane, NodeName};
 /// A write takes milliseconds, and a few hundred when the API server is saturated.
 const HANGING: Duration = Duration::from_secs(1);
 const BRISK: Duration = Duration::from_millis(500);
+/// The end of a write that took this long is some timeout, and no sign that its pool moves.
+const TIMED_OUT: Duration = Duration::from_secs(3);
 /// Between two Nodes that are let into a pool that hangs.
 const PROBE_PERIOD: Duration = Duration::from_millis(250);
 /// For this long after a new Node, more are expected.
@@ -140,8 +142,10 @@ impl Schedule {
 
     pub fn note_write_ended(&mut self, name: &NodeName, lane: Lane, succeeded: bool, now: Instant) {
         let pool = &mut self.pools[lane as usize];
-        pool.last_write_ended = Some(now);
         let since = pool.workers.get_mut(name).and_then(Option::take);
+        if !has_lasted(since, TIMED_OUT, now) {
+            pool.last_write_ended = Some(now);
+        }
         if succeeded && !has_lasted(since, BRISK, now) {
             for pool in &mut self.pools {
                 pool.workers
@@ -253,6 +257,21 @@ mod tests {
         assert_eq!(start(&mut schedule, now + HANGING), "well dead");
         finish(&mut schedule, "well", Initialization, true, now + HANGING);
         assert_eq!(start(&mut schedule, now + HANGING), "h3 h4");
+    }
+
+    #[test]
+    fn hung_writes_that_time_out_one_after_another_hold_up_nothing_either() {
+        for webhook_fails_open in [false, true] {
+            let (mut schedule, now) = (Schedule::new([1, 1, 1]), Instant::now());
+            push(&mut schedule, "h1 h2 h3", Initialization, now);
+            assert_eq!(start(&mut schedule, now), "h1");
+            assert_eq!(start(&mut schedule, now + HANGING), "h3");
+            let now = now + Duration::from_secs(10);
+            finish(&mut schedule, "h1", Initialization, webhook_fails_open, now);
+            push(&mut schedule, "well", Initialization, now);
+            push(&mut schedule, "dead", Maintenance, now);
+            assert_eq!(start(&mut schedule, now), "well dead");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use http::{HeaderMap, StatusCode};
 use super::damage::Damage;
 use super::quota::Bucket;
 use super::wire::{Form, Refusal};
-use super::{Shared, World, auto_scaling, ec2, paging};
+use super::{Shared, World, auto_scaling, ec2, paging, unbounded};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Action {
@@ -63,6 +63,10 @@ pub enum Fault {
     InternalError,
     /// That page of each listing is not whole. The first is 0.
     Damaged { how: Damage, page: u64 },
+    /// Each answer is whole, and padded to 512 MiB.
+    Oversized,
+    /// Each page says that another follows.
+    EndlessPages,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +90,8 @@ pub struct Call {
     pub ids: Vec<String>,
     /// Whether the ids came as `InstanceId.N` rather than in a filter.
     pub by_id: bool,
+    /// The first is 0.
+    pub page: u64,
     /// The access key id that signed it.
     pub caller: String,
 }
@@ -99,20 +105,21 @@ pub(super) async fn answer(shared: Shared, headers: &HeaderMap, body: Bytes) -> 
         .unwrap_or(Action::Unknown);
     let caller = access_key(headers).unwrap_or_default();
 
-    let (result, latency) = {
+    let number = paging::number(form.get("NextToken"));
+
+    let (result, latency, fault) = {
         let mut world = shared.lock();
         let at = Instant::now();
         let fault = world.faults.get(&action).copied();
         let damage = match fault {
-            Some(Fault::Damaged { how, page }) => {
-                (page == paging::number(form.get("NextToken"))).then_some(how)
-            }
+            Some(Fault::Damaged { how, page }) => (page == number).then_some(how),
             _ => None,
         };
         let result = (fault != Some(Fault::Hang)).then(|| {
             let xml = perform(&mut world, action, &form, caller)?;
             Ok::<_, Refusal>(match damage {
                 Some(damage) => damage.apply(xml),
+                None if fault == Some(Fault::EndlessPages) => unbounded::endless(xml, number),
                 None => xml,
             })
         });
@@ -133,24 +140,28 @@ pub(super) async fn answer(shared: Shared, headers: &HeaderMap, body: Bytes) -> 
                 false => ec2::asked_for(&form),
             },
             by_id: form.get("InstanceId.1").is_some(),
+            page: number,
             caller: caller.into(),
         });
-        (result, world.settings.latency)
+        (result, world.settings.latency, fault)
     };
     // The answer is made first, so that it is as stale on arrival as a real one can be.
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
     }
-    let (status, xml) = match result {
+    let (status, body) = match result {
         None => std::future::pending().await,
-        Some(Ok(xml)) => (200, xml),
+        Some(Ok(xml)) if fault == Some(Fault::Oversized) => {
+            (200, unbounded::oversized(xml, shared))
+        }
+        Some(Ok(xml)) => (200, xml.into()),
         Some(Err(refusal)) => {
             let auto_scaling = form.get("Version") == Some("2011-01-01");
-            (refusal.status, refusal.to_xml(auto_scaling))
+            (refusal.status, refusal.to_xml(auto_scaling).into())
         }
     };
     let status = StatusCode::from_u16(status).expect("our own statuses are valid");
-    (status, [("content-type", "text/xml;charset=UTF-8")], xml).into_response()
+    (status, [("content-type", "text/xml;charset=UTF-8")], body).into_response()
 }
 
 fn access_key(headers: &HeaderMap) -> Option<&str> {
@@ -205,7 +216,8 @@ fn perform(
             let message = "An internal error has occurred.";
             by_service((500, "InternalError"), (500, "InternalFailure"), message)
         }
-        Some(Fault::Hang | Fault::Damaged { .. }) | None => match action {
+        Some(Fault::Hang | Fault::Damaged { .. } | Fault::Oversized | Fault::EndlessPages)
+        | None => match action {
             Action::DescribeNetworkInterfaces => ec2::describe_interfaces(world, form),
             Action::DescribeAvailabilityZones => Ok(ec2::describe_zones(world)),
             Action::DescribeInstanceTopology => ec2::describe_topology(world, form),

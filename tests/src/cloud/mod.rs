@@ -25,6 +25,7 @@ mod paging;
 mod quota;
 mod record;
 mod server;
+mod unbounded;
 mod wire;
 
 use std::collections::{BTreeMap, HashMap};
@@ -101,6 +102,7 @@ struct World {
     buckets: quota::Buckets,
     faults: HashMap<Action, Fault>,
     calls: Vec<Call>,
+    most_bytes_taken: usize,
     hook_completions: Vec<HookCompletion>,
     imds_sessions: HashMap<String, imds::Session>,
 }
@@ -136,6 +138,7 @@ impl Cloud {
             buckets: quota::Buckets::new(Instant::now()),
             faults: HashMap::new(),
             calls: Vec::new(),
+            most_bytes_taken: 0,
             hook_completions: Vec::new(),
             imds_sessions: HashMap::new(),
         }));
@@ -321,6 +324,11 @@ impl Cloud {
     /// Empties the log and returns what it held.
     pub fn take_calls(&self) -> Vec<Call> {
         std::mem::take(&mut self.world.lock().calls)
+    }
+
+    /// The most that a caller, and the sockets between, have taken of one [`Fault::Oversized`].
+    pub fn most_bytes_taken(&self) -> usize {
+        self.world.lock().most_bytes_taken
     }
 
     pub fn hook_completions(&self) -> Vec<HookCompletion> {

@@ -51,6 +51,11 @@ pub(super) fn rank(seed: u64, key: &str) -> u64 {
     hasher.finish()
 }
 
+/// The token of a page with that number and no items.
+pub(super) fn past_the_end(number: u64) -> String {
+    format!("0/{number}/{}", u64::MAX)
+}
+
 /// Which page the token asks for. The first is 0.
 pub(super) fn number(token: Option<&str>) -> u64 {
     token.and_then(parse).map_or(0, |[_, number, _]| number)

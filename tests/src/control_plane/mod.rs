@@ -3,6 +3,7 @@
 mod admission;
 mod pki;
 mod servers;
+mod webhook;
 mod writes;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub use admission::admission_policy;
 pub(crate) use pki::Authority;
 pub use pki::Kubeconfig;
+pub use webhook::{HungWrites, Webhook};
 pub use writes::{ApiWrite, WriteCounts};
 
 use crate::node_watch::NodeWatch;
@@ -205,6 +207,19 @@ impl ControlPlane {
 
     pub async fn restart_api_server(&self) -> Result<()> {
         self.stop_api_server();
+        self.start_api_server().await
+    }
+
+    /// A copy of etcd's data as it is now, for [`Self::restore_etcd`].
+    pub fn back_up_etcd(&self) -> Result<Scratch> {
+        let backup = Scratch::new()?;
+        self.servers.back_up(backup.path())?;
+        Ok(backup)
+    }
+
+    /// Starts both servers again on that data, so resource versions go back.
+    pub async fn restore_etcd(&self, backup: &Scratch) -> Result<()> {
+        self.servers.restore(backup.path()).await?;
         self.start_api_server().await
     }
 

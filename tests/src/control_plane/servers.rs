@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::ControlPlaneOptions;
 use super::pki::Authority;
@@ -22,7 +24,8 @@ const START_LIMIT: Duration = Duration::from_secs(300);
 
 pub(super) struct Servers {
     api_server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: Mutex<Arc<Process>>,
+    etcd_program: PathBuf,
     program: PathBuf,
     flags: Vec<String>,
     folder: PathBuf,
@@ -70,7 +73,8 @@ impl Servers {
         flags.extend(options.api_server_flags.iter().cloned());
         Ok(Self {
             api_server: Mutex::default(),
-            etcd,
+            etcd: Mutex::new(etcd.into()),
+            etcd_program: programs.etcd.clone(),
             program: programs.kube_apiserver.clone(),
             flags,
             folder: folder.path().to_owned(),
@@ -90,7 +94,7 @@ impl Servers {
         // An API server that meets no etcd waits a second or more before it tries again.
         let etcd_address = ("127.0.0.1", self.etcd_ports[0].number());
         while tokio::net::TcpStream::connect(etcd_address).await.is_err() {
-            self.etcd.ensure_running()?;
+            self.etcd().ensure_running()?;
             ensure!(start.elapsed() < START_LIMIT, "etcd did not start in time");
             pause().await;
         }
@@ -99,7 +103,7 @@ impl Servers {
         // Events go to this namespace, and it is made a moment after the server says it is ready.
         for path in ["/readyz", "/api/v1/namespaces/default"] {
             while !answers(client, path).await {
-                self.etcd.ensure_running()?;
+                self.etcd().ensure_running()?;
                 process.ensure_running()?;
                 ensure!(
                     start.elapsed() < START_LIMIT,
@@ -129,10 +133,41 @@ impl Servers {
     }
 
     pub async fn save(&self, destination: &Path) -> Result<()> {
-        self.stop_api_server();
-        self.etcd.signal(Signal::TERM);
-        self.etcd.exited().await;
+        self.stop(Signal::TERM).await;
         copy_folder(&self.folder.join(ETCD_DATA), destination)
+    }
+
+    /// With etcd paused, the copy is what a crash would leave.
+    pub fn back_up(&self, destination: &Path) -> Result<()> {
+        let etcd = self.etcd();
+        let pid = Pid::from_raw(etcd.pid().cast_signed()).context("etcd has no process id")?;
+        etcd.ensure_running()?;
+        etcd.signal(Signal::STOP);
+        waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED)?;
+        let copied = copy_folder(&self.folder.join(ETCD_DATA), destination);
+        etcd.signal(Signal::CONT);
+        copied
+    }
+
+    /// Leaves the API server stopped.
+    pub async fn restore(&self, backup: &Path) -> Result<()> {
+        self.stop(Signal::KILL).await;
+        let data = self.folder.join(ETCD_DATA);
+        std::fs::remove_dir_all(&data)?;
+        copy_folder(backup, &data)?;
+        *self.etcd.lock() = start_etcd(&self.etcd_program, &self.folder, &self.etcd_ports)?.into();
+        Ok(())
+    }
+
+    async fn stop(&self, signal: Signal) {
+        self.stop_api_server();
+        let etcd = self.etcd();
+        etcd.signal(signal);
+        etcd.exited().await;
+    }
+
+    fn etcd(&self) -> Arc<Process> {
+        self.etcd.lock().clone()
     }
 }
 

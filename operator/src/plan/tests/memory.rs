@@ -187,6 +187,18 @@ fn a_label_that_is_changed_back_twice_is_left_alone_for_an_hour() {
 }
 
 #[test]
+fn a_label_whose_source_keeps_changing_is_not_contested() {
+    let mut case = Case::at_rest(Ready);
+    for size in ["small", "medium", "xlarge", "metal"] {
+        case.now += SECOND;
+        let mut resized = instance("i-1");
+        resized.instance_type = format!("m5.{size}");
+        case.hears(resized);
+        assert_eq!(case.settle(), ["update"]);
+    }
+}
+
+#[test]
 fn lifting_the_shutdown_taint_goes_first_unless_the_nodes_writes_hang() {
     let mut case = Case::at_rest(Unknown);
     case.node.taints.push(Taint::Shutdown);
