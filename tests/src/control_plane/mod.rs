@@ -1,6 +1,9 @@
 //! A real etcd and kube-apiserver on loopback.
 
 mod admission;
+#[allow(clippy::duplicate_mod, reason = "it is private to kops")]
+#[path = "../kops/https.rs"]
+mod https;
 mod pki;
 mod servers;
 mod webhook;

@@ -14,9 +14,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::ControlPlane;
+use super::{ControlPlane, https};
 use crate::background::Task;
-use crate::kops::https;
 use crate::wait::{PATIENCE, holds_within};
 use crate::{OPERATOR_USER, Port};
 

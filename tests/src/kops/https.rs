@@ -15,7 +15,7 @@ use crate::background::{self, Task};
 use crate::control_plane::Authority;
 use crate::port::Port;
 
-pub(crate) fn serve(port: &Port, authority: &Authority, router: axum::Router) -> Result<Task> {
+pub(super) fn serve(port: &Port, authority: &Authority, router: axum::Router) -> Result<Task> {
     let identity = authority.server()?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut config = rustls::ServerConfig::builder_with_provider(provider)

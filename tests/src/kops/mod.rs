@@ -22,7 +22,7 @@
 
 mod agent;
 mod certificates;
-pub(crate) mod https;
+mod https;
 mod real;
 mod scale_up;
 mod stand_in;

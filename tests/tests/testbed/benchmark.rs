@@ -91,8 +91,8 @@ async fn only_under_the_policy_are_nodes_born_schedulable() -> Result<()> {
 async fn a_short_soak_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
     let soak = Soak {
         nodes: 100,
-        duration: Duration::from_secs(30),
-        fault_period: Duration::from_millis(1500),
+        duration: Duration::from_secs(38),
+        fault_period: Duration::from_secs(1),
         seed: 1,
     };
     let outcome = soak.run().await?;
@@ -103,11 +103,8 @@ async fn a_short_soak_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
         outcome.injected
     );
     assert_eq!(outcome.crashes, [""; 0]);
-    for trouble in [
-        Trouble::KillLeader,
-        Trouble::RestartApiServer,
-        Trouble::Hang,
-    ] {
+    assert!(outcome.certified > 0);
+    for trouble in Trouble::UPHEAVALS.into_iter().chain(Trouble::OTHERS) {
         assert!(outcome.injected.contains(&trouble), "{trouble:?}");
     }
     Ok(())

@@ -1,6 +1,10 @@
-//! Churn under seeded faults, with two operators that elect a leader.
+//! Churn under seeded faults, with two operators that elect a leader and serve gateways, and with
+//! the admission policy.
 
+mod boots;
 mod churn;
+mod replicas;
+mod troubles;
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +13,14 @@ use fastrand::Rng;
 
 use super::options::{Case, Options};
 use super::results::Check;
-use crate::cloud::{Bucket, Fault, Preset, ZONES};
-use crate::{ControlPlaneOptions, Operator, OperatorCommand, Signal, TestBed};
+use crate::kops::Gateway;
+use crate::{ControlPlaneOptions, TestBed, Throttle};
+use boots::Boots;
 use churn::Churn;
 pub use churn::Faults;
+use replicas::Replicas;
+use troubles::Cluster;
+pub use troubles::Trouble;
 
 const OPERATOR_FLAGS: [&str; 7] = [
     "--leader-elect-lease-duration=8s",
@@ -23,7 +31,8 @@ const OPERATOR_FLAGS: [&str; 7] = [
     "--node-status-update-frequency=20s",
     "--cloud-qps=10",
 ];
-const CHANGE_GAP: Duration = Duration::from_millis(100);
+/// Kubernetes's default.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
 /// For the operator to come out of its backoff and work through the deletions that it rations.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(240);
 /// An allocator's slack, which is no leak.
@@ -40,26 +49,16 @@ pub struct Soak {
 #[derive(Debug)]
 pub struct Outcome {
     pub faults: Faults,
+    /// Dead Nodes that are marked as mismatched, and whose ten minutes of silence are not over.
+    pub spared: usize,
+    /// Nodes that got their certificates through a gateway.
+    pub certified: usize,
     pub changes: usize,
     pub injected: Vec<Trouble>,
     /// The resident MiB of the longest-serving leader, each second.
     pub memory: Vec<f64>,
-    /// Operators that ended with anything but our signal or the status for a lost Lease.
+    /// Operators that panicked, or ended by anything but our signal.
     pub crashes: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    KillLeader,
-    RestartApiServer,
-    Blackout,
-    Hang,
-    WrongAccount,
-    Scarce,
-    OtherTenants,
-    Deny,
-    ZoneOutage,
-    ShortPages,
 }
 
 impl Soak {
@@ -68,10 +67,21 @@ impl Soak {
             audit: false,
             ..Default::default()
         };
-        let bed = TestBed::start_with(options).await?;
-        let mut churn = Churn::start(&bed, self.nodes.max(20), self.seed).await?;
+        let bed = TestBed::start_with(options.with_admission_policies()).await?;
+        bed.plane.install_admission_policy().await?;
+        let gateways = [Gateway::reserve()?, Gateway::reserve()?];
+        let boots = Boots::start(&bed, &gateways).await?;
+        let churn = Churn::start(&bed, boots, self.nodes.max(20), self.seed).await?;
         let _posting = bed.fleet.post_status_in_background(churn.healthy(), 10.0);
-        let mut replicas = Replicas::start(bed.operator().args(OPERATOR_FLAGS)).await?;
+        let throttle = Throttle::start(&bed.plane).await?;
+        let operator = bed.operator().through_plain_port(throttle.port());
+        let mut cluster = Cluster {
+            bed: &bed,
+            churn,
+            throttle,
+            webhook: bed.plane.install_webhook(WEBHOOK_TIMEOUT).await?,
+            replicas: Replicas::start(operator.args(OPERATOR_FLAGS), &gateways).await?,
+        };
         let mut random = Rng::with_seed(self.seed);
         let (mut injected, mut deck) = (Vec::new(), Vec::new());
 
@@ -83,156 +93,50 @@ impl Soak {
             }
             let trouble = deck.remove(0);
             injected.push(trouble);
-            for troubled in [true, false] {
-                match troubled {
-                    true => inject(trouble, &bed, &replicas).await?,
-                    false => mend(&bed),
-                }
-                let period = self.fault_period.mul_f64(0.5 + random.f64());
-                let start = Instant::now();
-                while start.elapsed() < period {
-                    churn.step().await?;
-                    replicas.tend().await?;
-                    tokio::time::sleep(CHANGE_GAP).await;
-                }
-                elapsed += period;
-            }
+            let [troubled, calm] = [(); 2].map(|()| self.fault_period.mul_f64(0.5 + random.f64()));
+            cluster.suffer(trouble, troubled, &mut random).await?;
+            cluster.churn_for(calm).await?;
+            elapsed += troubled + calm;
         }
 
+        let (mut churn, mut replicas) = (cluster.churn, cluster.replicas);
         churn.bring_all_back().await?;
         let recovery = Instant::now();
-        let faults = loop {
+        let (faults, spared) = loop {
             replicas.tend().await?;
-            let faults = churn.faults().await?;
+            churn.still_booting()?;
+            let (faults, spared) = churn.faults().await?;
             let settled = faults.stuck.is_empty() && faults.dead_kept.is_empty();
             if settled || recovery.elapsed() > RECOVERY_LIMIT {
-                break faults;
+                break (faults, spared);
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
         if faults != Faults::default() {
-            replicas
-                .running
-                .iter()
-                .for_each(|(operator, _)| eprintln!("{}", operator.log_tail()));
+            replicas.print_logs();
         }
-        let stints = replicas.running.into_iter().map(|(_, memory)| memory);
+        let (crashes, memory) = replicas.finish();
         Ok(Outcome {
             faults,
+            spared,
+            certified: churn.boots.certified,
             changes: churn.changes,
             injected,
-            memory: stints.max_by_key(Vec::len).unwrap_or_default(),
-            crashes: replicas.crashes,
+            memory,
+            crashes,
         })
     }
 
     /// The next troubles. Those that end a leader stop early on, so that one lives long enough for
     /// a leak to show.
     fn deal(&self, random: &mut Rng, elapsed: Duration) -> Vec<Trouble> {
-        use Trouble::*;
-        let mut deck = vec![Scarce, OtherTenants, Deny, ZoneOutage, ShortPages];
-        let mut first = vec![Blackout, Hang, WrongAccount];
-        if elapsed < self.duration / 3 {
-            first.extend([KillLeader, RestartApiServer]);
-        }
+        let mut deck = Trouble::OTHERS.to_vec();
         random.shuffle(&mut deck);
-        random.shuffle(&mut first);
-        [first, deck].concat()
-    }
-}
-
-async fn inject(trouble: Trouble, bed: &TestBed, replicas: &Replicas) -> Result<()> {
-    let cloud = &bed.cloud;
-    match trouble {
-        Trouble::KillLeader => {
-            for (operator, _) in &replicas.running {
-                if leads(operator).await {
-                    operator.signal(Signal::KILL);
-                }
-            }
+        if elapsed < self.duration / 4 {
+            deck.splice(..0, Trouble::UPHEAVALS);
+            random.shuffle(&mut deck[..2 * Trouble::UPHEAVALS.len()]);
         }
-        Trouble::RestartApiServer => bed.plane.restart_api_server().await?,
-        Trouble::Blackout => cloud.set_preset(Preset::Blackout),
-        Trouble::Scarce => cloud.set_preset(Preset::Scarce),
-        Trouble::OtherTenants => cloud.set_other_tenants(Bucket::Instances, 100.0),
-        Trouble::Hang => cloud.set_fault_everywhere(Some(Fault::Hang)),
-        Trouble::Deny => cloud.set_fault_everywhere(Some(Fault::Deny)),
-        Trouble::WrongAccount => cloud.configure(|settings| settings.wrong_account = true),
-        Trouble::ZoneOutage => {
-            cloud.configure(|settings| settings.zone_outage = Some(ZONES[0].0.into()))
-        }
-        Trouble::ShortPages => cloud.configure(|settings| {
-            (settings.page_size, settings.empty_pages) = (Some(50), true);
-        }),
-    }
-    Ok(())
-}
-
-fn mend(bed: &TestBed) {
-    bed.cloud.set_preset(Preset::Healthy);
-    bed.cloud.set_other_tenants(Bucket::Instances, 0.0);
-    bed.cloud.set_fault_everywhere(None);
-    bed.cloud.configure(|settings| {
-        (settings.wrong_account, settings.zone_outage) = (false, None);
-        (settings.page_size, settings.empty_pages) = (None, false);
-    });
-    bed.cloud.take_calls();
-}
-
-async fn leads(operator: &Operator) -> bool {
-    operator.metric("leader_election_master_status").await == Some(1.0)
-}
-
-/// Two operators, restarted as a DaemonSet would, each with its memory while it led.
-struct Replicas {
-    command: OperatorCommand,
-    running: Vec<(Operator, Vec<f64>)>,
-    crashes: Vec<String>,
-    tended: Instant,
-}
-
-impl Replicas {
-    async fn start(command: OperatorCommand) -> Result<Self> {
-        let running = vec![
-            (command.start().await?, Vec::new()),
-            (command.start().await?, Vec::new()),
-        ];
-        crate::eventually("an operator leads", async || {
-            leads(&running[0].0).await || leads(&running[1].0).await
-        })
-        .await;
-        Ok(Self {
-            command,
-            running,
-            crashes: Vec::new(),
-            tended: Instant::now(),
-        })
-    }
-
-    async fn tend(&mut self) -> Result<()> {
-        if self.tended.elapsed() < Duration::from_secs(1) {
-            return Ok(());
-        }
-        self.tended = Instant::now();
-        for (operator, memory) in &mut self.running {
-            if let Some(status) = operator.exit_status() {
-                use std::os::unix::process::ExitStatusExt;
-                let expected =
-                    status.code() == Some(1) || status.signal() == Some(Signal::KILL.as_raw());
-                if !expected || operator.stderr().contains("panicked") {
-                    self.crashes
-                        .push(format!("{status}\n{}", operator.log_tail()));
-                }
-                (*operator, *memory) = (self.command.spawn()?, Vec::new());
-            } else if leads(operator).await {
-                memory.extend(
-                    operator
-                        .usage()
-                        .map(|usage| usage.rss_bytes as f64 / f64::from(1 << 20)),
-                );
-            }
-        }
-        Ok(())
+        deck
     }
 }
 
@@ -246,6 +150,8 @@ pub(super) async fn for_benchmark(options: &Options) -> Result<Vec<Check>> {
     eprintln!("Soaking {} Nodes for {:?}", soak.nodes, soak.duration);
     let Outcome {
         faults,
+        spared,
+        certified,
         changes,
         injected,
         memory,
@@ -275,7 +181,21 @@ pub(super) async fn for_benchmark(options: &Options) -> Result<Vec<Check>> {
     Ok(vec![
         none("no Node stuck", &faults.stuck),
         none("no live Node deleted", &faults.live_deleted),
-        none("no dead Node kept", &faults.dead_kept),
+        Check::new(
+            &case,
+            "no dead Node kept",
+            format!(
+                "{}; {spared} marked as mismatched wait out their ten minutes",
+                faults.dead_kept.len()
+            ),
+            faults.dead_kept.is_empty(),
+        ),
+        Check::new(
+            &case,
+            "no wrong certificate",
+            format!("{} of {certified}", faults.wrong_certificate.len()),
+            faults.wrong_certificate.is_empty() && certified > 0,
+        ),
         none("no crash", &crashes),
         Check::new(
             &case,
