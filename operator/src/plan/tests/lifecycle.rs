@@ -97,7 +97,42 @@ fn a_node_that_is_not_ready_is_rechecked_with_backoff() {
             case.now = case.want().unwrap().due;
             assert_eq!((case.now - case.start).as_secs(), *seconds);
             case.hears_state(Running);
+            let Want { earliest, due, .. } = case.want().unwrap();
+            assert_eq!(earliest - case.now, due - earliest, "it rides from halfway");
         }
+    }
+}
+
+#[test]
+fn lifecycle_asks_at_once_about_a_silent_node_but_not_a_booting_one() {
+    for (readiness, asks) in [(Unknown, true), (NotReady, false)] {
+        let mut case = Case::with_report();
+        case.policy.controllers.node = false;
+        case.node.readiness = readiness;
+        let at_once = Want::at(Priority::Lifecycle, case.now);
+        assert_eq!(case.want(), asks.then_some(at_once));
+    }
+}
+
+#[test]
+fn a_node_is_not_rechecked_when_no_answer_could_change_its_fate() {
+    let edits: [(Edit, bool); 4] = [
+        (|case| case.hears_state(Terminated), false),
+        (|case| case.hears_nothing(1), true),
+        (|case| case.node.provider_id.clear(), true),
+        (
+            |case| {
+                case.node.provider_id.clear();
+                case.hears_nothing(1);
+            },
+            false,
+        ),
+    ];
+    for (index, (edit, is_rechecked)) in edits.into_iter().enumerate() {
+        let mut case = Case::at_rest(NotReady);
+        case.policy.controllers.node = false;
+        edit(&mut case);
+        assert_eq!(case.want().is_some(), is_rechecked, "{index}");
     }
 }
 

@@ -115,6 +115,17 @@ fn a_refused_node_yields_to_new_ones_and_one_behind_an_outage_does_not() {
 }
 
 #[test]
+fn another_kind_of_failure_starts_its_backoff_afresh() {
+    let mut case = Case::with_report();
+    for refusal in [Some("no".to_owned()), None, Some("no".to_owned())] {
+        let mut wait =
+            || (case.history).back_off(refusal.clone(), Duration::ZERO, case.now) - case.now;
+        let waits = [wait(), wait(), wait(), wait()];
+        assert!(waits[0] < SECOND && waits[3] > 2 * SECOND, "{waits:?}");
+    }
+}
+
+#[test]
 fn a_node_is_verified_only_once_it_is_complete() {
     let mut case = Case::at_rest(Ready);
     case.node.labels.remove(LABEL_ZONE_ID);
@@ -183,6 +194,19 @@ fn a_label_that_is_changed_back_twice_is_left_alone_for_an_hour() {
         );
         case.now += SECOND;
         assert_eq!(case.settle(), ["update"]);
+    }
+}
+
+#[test]
+fn filling_in_a_label_for_the_first_time_is_no_correction() {
+    let mut case = Case::bare();
+    case.hears(instance("i-1"));
+    case.settle();
+    for writes in [1, 1, 0] {
+        case.now += SECOND;
+        case.sees(None, |node| drop(node.labels.remove(LABEL_ZONE_ID)));
+        case.hears(instance("i-1"));
+        assert_eq!(case.settle().len(), writes);
     }
 }
 
