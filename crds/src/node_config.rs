@@ -13,7 +13,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 pub use join::{BootstrapToken, CommandJoin, Join, Method, TokenSource, is_bootstrap_token};
-pub use rules::{Problem, check_ip_families};
+pub use rules::{Problem, check_ip_families, check_label_key};
 pub use values::{
     ApiVersion, Bootstrapper, CommandLine, Completer, IpFamily, Kind, MaxPods, NameStyle, Reserved,
     Resources, Taint, TaintEffect,
@@ -52,6 +52,8 @@ pub struct Node {
     /// Extra labels. Those that NodeRestriction refuses from a kubelet are refused here.
     #[serde(deserialize_with = "empty_if_blank")]
     pub labels: BTreeMap<String, String>,
+    /// The key of a label that says how the instance was bought: `spot` or `on-demand`.
+    pub capacity_type_label: Option<String>,
     /// Taints to register with.
     #[serde(deserialize_with = "empty_if_blank")]
     pub taints: Vec<Taint>,
@@ -72,6 +74,8 @@ pub struct Kubelet {
     pub prefix_delegation: bool,
     /// With `maxPods: eni` or `assigned`, the most pods to allow.
     pub max_pods_cap: Option<u32>,
+    /// With `maxPods: eni` or `assigned`, how many of the first interfaces the CNI gives no pod.
+    pub reserved_interfaces: u32,
     /// Resources set aside for the kubelet and the runtime, or `auto` to size them to the instance.
     pub kube_reserved: Option<Reserved>,
     /// Resources set aside for the operating system.
@@ -95,7 +99,9 @@ pub struct WarmPool {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct LifecycleHook {
     pub name: String,
-    /// The group's name, which IMDS cannot supply.
+    /// The group's name, which IMDS cannot supply. Left out, it costs a call to Auto Scaling.
+    #[serde(default, deserialize_with = "group_unless_blank")]
+    #[schemars(skip_serializing_if = "String::is_empty")]
     pub auto_scaling_group: String,
     /// Who completes the hook on the way into service. Default: `nodeup`.
     pub in_service: Option<Completer>,
@@ -118,6 +124,13 @@ fn pool_unless_blank<'de, D: Deserializer<'de>>(input: D) -> Result<Option<WarmP
     let fix = "warmPool is blank: write `warmPool: {}`, or remove the key if there is no pool";
     let pool = Option::deserialize(input)?.ok_or_else(|| Error::custom(fix))?;
     Ok(Some(pool))
+}
+
+/// Empty stands for a key that is left out. An unset template variable must not pass for that.
+fn group_unless_blank<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let fix = "autoScalingGroup is blank: give the group's name, or remove the key";
+    let name = Option::deserialize(input)?.filter(|name: &String| !name.is_empty());
+    name.ok_or_else(|| Error::custom(fix))
 }
 
 fn yes() -> bool {

@@ -2,10 +2,10 @@
 
 pub mod options;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 
@@ -13,9 +13,10 @@ use self::options::{ImdsOptions, KubeletArgs};
 use crate::boot::configure::configure;
 use crate::boot::install::install;
 use crate::boot::{Boot, pool, source, watch_pool};
+use crate::check::{CheckOptions, check_config};
 use crate::config::Config;
 use crate::doctor::doctor;
-use crate::host::{self, Host, cloud_init};
+use crate::host::Host;
 use crate::instance::facts::{self, Facts};
 use crate::instance::imds::{Imds, ImdsUrls};
 use crate::log::{self, Log};
@@ -61,8 +62,8 @@ enum NodeupCommand {
     /// Explain why this node cannot join
     #[command(mut_arg("imds_timeout", |arg| arg.default_value("3s")))]
     Doctor(ReadOptions),
-    /// Check a config or a userdata file, on any machine
-    CheckConfig { file: PathBuf },
+    /// Check a config or a userdata file and predict the boot, on any machine
+    CheckConfig(CheckOptions),
 }
 
 #[derive(Args)]
@@ -159,15 +160,8 @@ async fn execute(command: NodeupCommand) -> Result<()> {
             let (host, mut imds) = (Host::read_only(root), sources.imds.client()?);
             doctor(sources.config.as_deref(), &host, &mut imds).await
         }
-        NodeupCommand::CheckConfig { file } => check_config(&file),
+        NodeupCommand::CheckConfig(options) => check_config(&options),
     }
-}
-
-fn check_config(file: &Path) -> Result<()> {
-    source::from_file(file)?;
-    let bytes = host::read_limited(file)?.unwrap_or_default();
-    cloud_init::ensure_scripts_would_run(&bytes).with_context(|| file.display().to_string())?;
-    print(&format!("{} is valid", file.display()))
 }
 
 async fn facts_json(imds: &mut Imds) -> Result<String> {

@@ -1,6 +1,7 @@
 //! Joins an EC2 instance to a Kubernetes cluster from instance metadata alone.
 
 mod boot;
+mod check;
 mod cli;
 mod config;
 mod doctor;

@@ -63,6 +63,11 @@ pub fn check_ip_families(families: &[IpFamily]) -> Result<(), &'static str> {
     }
 }
 
+/// Whether a kubelet may give itself a label with this key.
+pub fn check_label_key(key: &str) -> Result<(), String> {
+    (syntax_problem(key, "").or_else(|| label_problem(key))).map_or(Ok(()), Err)
+}
+
 #[derive(Default)]
 struct Problems(Vec<Problem>);
 
@@ -79,7 +84,7 @@ impl Problems {
 
     fn spec(&mut self, spec: &Spec) {
         self.node(&spec.node);
-        self.kubelet(&spec.kubelet);
+        self.kubelet(&spec.kubelet, spec.join.beside);
         match spec.join.method() {
             Some(Method::BootstrapToken(join)) => self.bootstrap_token(join),
             Some(Method::Command(join)) => self.command_join(join),
@@ -104,6 +109,13 @@ impl Problems {
                 self.add("node.labels", key, message);
             }
         }
+        if let Some(key) = &node.capacity_type_label {
+            let taken = (node.labels.contains_key(key))
+                .then(|| "node.labels has this key too: remove it there".into());
+            if let Some(message) = check_label_key(key).err().or(taken) {
+                self.add("node", "capacityTypeLabel", message);
+            }
+        }
         for (index, taint) in node.taints.iter().enumerate() {
             let mut earlier = node.taints.iter().take(index);
             if let Some(message) = syntax_problem(&taint.key, &taint.value) {
@@ -117,16 +129,17 @@ impl Problems {
         }
     }
 
-    fn kubelet(&mut self, kubelet: &Kubelet) {
+    fn kubelet(&mut self, kubelet: &Kubelet, beside: Option<Bootstrapper>) {
         self.path("kubelet", "path", &kubelet.path);
         for (index, flag) in kubelet.flags.iter().enumerate() {
-            if let Some(message) = flag_problem(flag) {
+            if let Some(message) = flag_problem(flag, beside) {
                 self.add("kubelet.flags", index, message);
             }
         }
         for (key, is_set) in [
             ("prefixDelegation", kubelet.prefix_delegation),
             ("maxPodsCap", kubelet.max_pods_cap.is_some()),
+            ("reservedInterfaces", kubelet.reserved_interfaces > 0),
         ] {
             if is_set && !kubelet.max_pods.is_some_and(MaxPods::counts_addresses) {
                 self.add(
@@ -207,8 +220,10 @@ impl Problems {
             self.add("node", "name", message);
         }
         if !spec.node.taints.is_empty() {
-            let message =
-                format!("these would replace the taints of {bootstrapper}: set them there");
+            let message = format!(
+                "these would replace the taints of {bootstrapper}: {}",
+                where_taints_go(bootstrapper)
+            );
             self.add("node", "taints", message);
         }
         let hook = spec.lifecycle_hook.as_ref();
@@ -225,7 +240,7 @@ impl Problems {
             self.add("lifecycleHook", "name", message);
         }
         let group = &hook.auto_scaling_group;
-        if !(1..=255).contains(&group.len()) || group.contains(char::is_control) {
+        if group.len() > 255 || group.contains(char::is_control) {
             let message = "use the group's name, of 1 to 255 printable characters";
             self.add("lifecycleHook", "autoScalingGroup", message);
         }
@@ -281,7 +296,16 @@ fn label_problem(key: &str) -> Option<String> {
     })
 }
 
-fn flag_problem(flag: &str) -> Option<String> {
+fn where_taints_go(bootstrapper: Bootstrapper) -> &'static str {
+    match bootstrapper {
+        Bootstrapper::Kops => "set them in the InstanceGroup's spec.taints",
+        Bootstrapper::Nodeadm => {
+            "set them in spec.kubelet.flags of nodeadm's own NodeConfig, as --register-with-taints"
+        }
+    }
+}
+
+fn flag_problem(flag: &str, beside: Option<Bootstrapper>) -> Option<String> {
     let name = flag.split('=').next()?.strip_prefix("--").unwrap_or("");
     let is_name_character = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     if name.is_empty() || !name.chars().all(is_name_character) || flag.contains(char::is_control) {
@@ -290,6 +314,12 @@ fn flag_problem(flag: &str) -> Option<String> {
     // The kubelet reads `_` in a flag's name as `-`.
     let name = name.replace('_', "-");
     let (_, fix) = OWNED_FLAGS.iter().find(|(owned, _)| *owned == name)?;
+    // Beside another bootstrapper, those keys would be refused in turn.
+    let fix = match (name.as_str(), beside) {
+        ("register-with-taints", Some(other)) => where_taints_go(other).to_owned(),
+        ("hostname-override", Some(other)) => format!("{other} names the Node, so remove it"),
+        _ => (*fix).to_owned(),
+    };
     Some(format!("--{name} cannot be set here: {fix}"))
 }
 

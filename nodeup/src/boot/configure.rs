@@ -50,6 +50,20 @@ pub async fn configure(config: &Config, host: &Host, imds: &mut Imds) -> Result<
 }
 
 fn flags_file(config: &Config, report: &Report, sizing: &Sizing) -> File {
+    let (defaults, flags) = kubelet_flags(config, report, sizing);
+    let mut content = systemd::variable(units::FLAGS_VARIABLE, &flags);
+    if !defaults.is_empty() {
+        content += &systemd::variable(units::DEFAULTS_VARIABLE, &defaults);
+    }
+    File::secret(paths::KUBELET_FLAGS, content)
+}
+
+/// Those that go before another bootstrapper's, which win, and those that go last.
+pub fn kubelet_flags(
+    config: &Config,
+    report: &Report,
+    sizing: &Sizing,
+) -> (Vec<String>, Vec<String>) {
     let (node, kubelet) = (&config.spec.node, &config.spec.kubelet);
     let flags = match config.method() {
         Method::BootstrapToken(_) => [
@@ -60,11 +74,11 @@ fn flags_file(config: &Config, report: &Report, sizing: &Sizing) -> File {
         Method::Command(_) => flags::all(report, sizing, node, kubelet),
         Method::Beside(_) => flags::additions(report, sizing, node, kubelet),
     };
-    let mut content = systemd::variable(units::FLAGS_VARIABLE, &flags);
-    if config.is_beside() && !node.ip_families.is_empty() {
-        content += &systemd::variable(units::DEFAULTS_VARIABLE, &[flags::node_ip(report)]);
-    }
-    File::secret(paths::KUBELET_FLAGS, content)
+    let fills_in = config.is_beside() && !node.ip_families.is_empty();
+    (
+        Vec::from_iter(fills_in.then(|| flags::node_ip(report))),
+        flags,
+    )
 }
 
 /// Credentials that nodeup has no record of are not its to discard.

@@ -1,4 +1,4 @@
-//! CompleteLifecycleAction: the only AWS API call that nodeup can make.
+//! Completing a launch hook: the only reason for which nodeup calls an AWS API.
 
 mod client;
 mod route;
@@ -7,6 +7,7 @@ mod trust;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use muster_crds::node_config::LifecycleHook;
 use tokio::time::{Instant, sleep};
@@ -49,13 +50,8 @@ pub async fn complete(
     imds_endpoint: &str,
 ) -> Result<HookOutcome> {
     let deadline = Instant::now() + Duration::from_secs(hook.retry_seconds.into());
-    let request = (client(facts, imds_endpoint)
-        .await?
-        .complete_lifecycle_action())
-    .auto_scaling_group_name(&hook.auto_scaling_group)
-    .lifecycle_hook_name(&hook.name)
-    .instance_id(facts.instance_id.as_str())
-    .lifecycle_action_result("CONTINUE");
+    let client = client(facts, imds_endpoint).await?;
+    let mut group = Some(hook.auto_scaling_group.clone()).filter(|name| !name.is_empty());
     let mut delays = Delays::new(FIRST_DELAY, LONGEST_DELAY);
     let mut refusals = 0;
     let mut has_warned = false;
@@ -67,18 +63,16 @@ pub async fn complete(
         if target.is_ok_and(|now| now.0.is_some() && now.transition() != Some(transition)) {
             return Ok(HookOutcome::Overtaken);
         }
-        let Err(error) = request.clone().send().await else {
+        let Err(failure) = attempt(&client, &hook.name, facts, &mut group).await else {
             return Ok(HookOutcome::Completed);
         };
-        let code = error.code().unwrap_or_default().to_owned();
-        let is_refusal = matches!(&error, SdkError::ServiceError(answer)
-            if answer.raw().status().is_client_error() && answer.raw().status().as_u16() != 429)
-            && !TRANSIENT_CODES.contains(&code.as_str());
+        let Setback {
+            action,
+            code,
+            is_refusal,
+            cause,
+        } = failure;
         refusals += u32::from(is_refusal);
-        let cause = printable(&match error.message() {
-            Some(message) => format!("{code}: {message}"),
-            None => format!("{:#}", anyhow::Error::new(error)),
-        });
         if !std::mem::replace(&mut has_warned, true) {
             warn!("Auto Scaling did not complete the hook, retrying: {cause}");
         }
@@ -89,8 +83,73 @@ pub async fn complete(
         }
         match code.as_str() {
             "ValidationError" => return Ok(HookOutcome::NothingPending),
-            "AccessDenied" => bail!("{cause}; allow autoscaling:CompleteLifecycleAction"),
+            "AccessDenied" => bail!("{cause}; allow autoscaling:{action}"),
             _ => bail!(cause),
+        }
+    }
+}
+
+/// Once `group` is found, it is not asked for again.
+async fn attempt(
+    client: &Client,
+    hook: &str,
+    facts: &Facts,
+    group: &mut Option<String>,
+) -> Result<(), Setback> {
+    let id = facts.instance_id.as_str();
+    if group.is_none() {
+        const ACTION: &str = "DescribeAutoScalingInstances";
+        let answer = client
+            .describe_auto_scaling_instances()
+            .instance_ids(id)
+            .send()
+            .await;
+        let answer = answer.map_err(|error| Setback::of(ACTION, error))?;
+        let mut members = answer.auto_scaling_instances().iter();
+        let ours = members.find(|member| member.instance_id() == Some(id));
+        let name = ours.and_then(|member| member.auto_scaling_group_name());
+        *group = Some(name.map(String::from).ok_or_else(|| Setback {
+            action: ACTION,
+            code: String::new(),
+            is_refusal: true,
+            cause: "Auto Scaling lists this instance in no group".into(),
+        })?);
+    }
+    let request = (client.complete_lifecycle_action())
+        .set_auto_scaling_group_name(group.clone())
+        .lifecycle_hook_name(hook)
+        .instance_id(id)
+        .lifecycle_action_result("CONTINUE");
+    let answer = request.send().await;
+    (answer.map(drop)).map_err(|error| Setback::of("CompleteLifecycleAction", error))
+}
+
+struct Setback {
+    action: &'static str,
+    code: String,
+    /// Asking again is unlikely to help.
+    is_refusal: bool,
+    cause: String,
+}
+
+impl Setback {
+    fn of<E>(action: &'static str, error: SdkError<E>) -> Self
+    where
+        E: std::error::Error + ProvideErrorMetadata + Send + Sync + 'static,
+    {
+        let code = error.code().unwrap_or_default().to_owned();
+        let is_refusal = matches!(&error, SdkError::ServiceError(answer)
+            if answer.raw().status().is_client_error() && answer.raw().status().as_u16() != 429)
+            && !TRANSIENT_CODES.contains(&code.as_str());
+        let cause = printable(&match error.message() {
+            Some(message) => format!("{code}: {message}"),
+            None => format!("{:#}", anyhow::Error::new(error)),
+        });
+        Self {
+            action,
+            code,
+            is_refusal,
+            cause,
         }
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{ArgAction, Args, Parser};
-use muster_crds::node_config::{IpFamily, Kubelet, MaxPods, NameStyle, Node, check_ip_families};
+use muster_crds::node_config::{
+    IpFamily, Kubelet, MaxPods, NameStyle, Node, check_ip_families, check_label_key,
+};
 
 use crate::host::Host;
 use crate::instance::imds::{Imds, ImdsUrls};
@@ -49,6 +51,12 @@ pub struct KubeletArgs {
     /// With --max-pods=eni or assigned, the most pods to allow
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_pods_cap: Option<u32>,
+    /// With --max-pods=eni or assigned, how many of the first interfaces the CNI gives no pod
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    reserved_interfaces: u32,
+    /// Add a label with this key, whose value is `spot` or `on-demand`
+    #[arg(long, value_name = "KEY", value_parser = parse_label_key)]
+    capacity_type_label: Option<String>,
     #[command(flatten)]
     imds: ImdsOptions,
 }
@@ -61,7 +69,12 @@ impl KubeletArgs {
                 || (!self.prefix_delegation && self.max_pods_cap.is_none()),
             "--prefix-delegation and --max-pods-cap need --max-pods=eni or --max-pods=assigned"
         );
+        ensure!(
+            self.max_pods.is_some_and(MaxPods::counts_addresses) || self.reserved_interfaces == 0,
+            "--reserved-interfaces needs --max-pods=eni or --max-pods=assigned"
+        );
         let node = Node {
+            capacity_type_label: self.capacity_type_label,
             name: Some(self.node_name),
             ip_families: self.ip_families,
             ..Node::default()
@@ -70,6 +83,7 @@ impl KubeletArgs {
             max_pods: self.max_pods,
             prefix_delegation: self.prefix_delegation,
             max_pods_cap: self.max_pods_cap,
+            reserved_interfaces: self.reserved_interfaces,
             ..Kubelet::default()
         };
         let mut imds = Imds::new(endpoints, self.imds.imds_timeout);
@@ -77,6 +91,10 @@ impl KubeletArgs {
         let sizing = Sizing::read(&mut imds, &report, &kubelet, &Host::default()).await?;
         Ok(flags::all(&report, &sizing, &node, &kubelet))
     }
+}
+
+fn parse_label_key(text: &str) -> Result<String, String> {
+    check_label_key(text).map(|()| text.to_owned())
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {

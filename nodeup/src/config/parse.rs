@@ -115,16 +115,18 @@ fn explain(error: &Error) -> String {
 }
 
 fn suggest(found: &str, expected: &[&str]) -> String {
-    let found = found.to_lowercase();
-    let nearest = (expected.iter())
-        .map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word))
-        .max_by(|left, right| left.0.total_cmp(&right.0));
-    match nearest {
-        Some((similarity, word)) if similarity > TYPO_SIMILARITY => {
-            format!("did you mean `{word}`?")
-        }
-        _ => format!("use one of: {}", expected.join(", ")),
+    match suggest_typo(found, expected) {
+        Some(word) => format!("did you mean `{word}`?"),
+        None => format!("use one of: {}", expected.join(", ")),
     }
+}
+
+pub fn suggest_typo<'a>(found: &str, expected: &[&'a str]) -> Option<&'a str> {
+    let found = found.to_lowercase();
+    let (similarity, word) = (expected.iter())
+        .map(|word| (strsim::jaro_winkler(&found, &word.to_lowercase()), word))
+        .max_by(|left, right| left.0.total_cmp(&right.0))?;
+    (similarity > TYPO_SIMILARITY).then_some(word)
 }
 
 /// The document's keys and list items, each with its line.

@@ -26,13 +26,17 @@ pub struct Assigned {
 }
 
 impl Assigned {
-    pub async fn read(imds: &mut Imds) -> Result<Self> {
-        let outcome = timeout(LONGEST_READ, Self::read_interfaces(imds)).await;
+    pub async fn read(imds: &mut Imds, reserved_interfaces: u32) -> Result<Self> {
+        let outcome = timeout(
+            LONGEST_READ,
+            Self::read_interfaces(imds, reserved_interfaces),
+        )
+        .await;
         (outcome.ok())
             .with_context(|| format!("IMDS did not list the addresses within {LONGEST_READ:?}"))?
     }
 
-    async fn read_interfaces(imds: &mut Imds) -> Result<Self> {
+    async fn read_interfaces(imds: &mut Imds, reserved: u32) -> Result<Self> {
         let macs = facts::required(imds, MACS, parse_macs).await?;
         ensure!(
             macs.len() <= MAX_INTERFACES,
@@ -47,6 +51,13 @@ impl Assigned {
                 facts::optional(imds, &item("network-card"), |t| t.parse().ok()).await?;
             if card.unwrap_or(0) != 0 {
                 continue;
+            }
+            if reserved > 0 {
+                let device: Option<u32> =
+                    facts::optional(imds, &item("device-number"), |t| t.parse().ok()).await?;
+                if device.is_none_or(|device| device < reserved) {
+                    continue;
+                }
             }
             let addresses = facts::optional(imds, &item("local-ipv4s"), count_addresses).await?;
             total.secondary_addresses += addresses.unwrap_or(0).saturating_sub(1);

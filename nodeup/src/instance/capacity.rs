@@ -11,6 +11,14 @@ const GENERAL_FAMILIES: [&str; 2] = ["m8g", "t4g"];
 const NAMED_SIZES: [&str; 6] = ["nano", "micro", "small", "medium", "large", "xlarge"];
 const LARGE: u32 = 4;
 
+/// How the CNI uses an instance's interfaces.
+#[derive(Clone, Copy)]
+pub struct Cni {
+    pub prefix_delegation: bool,
+    /// The first this many give no pod an address.
+    pub reserved_interfaces: u32,
+}
+
 struct InstanceType {
     name: &'static str,
     /// On the default network card.
@@ -31,9 +39,10 @@ impl InstanceType {
     }
 
     /// Each interface keeps its first address for itself.
-    fn pods(&self, prefix_delegation: bool) -> u32 {
-        let slots = self.interfaces * self.addresses_per_interface.saturating_sub(1);
-        if prefix_delegation && self.takes_prefixes {
+    fn pods(&self, cni: Cni) -> u32 {
+        let interfaces = self.interfaces.saturating_sub(cni.reserved_interfaces);
+        let slots = interfaces * self.addresses_per_interface.saturating_sub(1);
+        if cni.prefix_delegation && self.takes_prefixes {
             slots * ADDRESSES_PER_PREFIX + HOST_NETWORK_PODS
         } else {
             slots + HOST_NETWORK_PODS
@@ -49,18 +58,22 @@ fn table() -> Vec<InstanceType> {
     rows().filter_map(InstanceType::parse).collect()
 }
 
+pub fn is_known(name: &str) -> bool {
+    table().iter().any(|known| known.name == name)
+}
+
 /// Every type newer than the table does.
 pub fn takes_prefixes(name: &str) -> bool {
     (table().iter()).all(|known| known.name != name || known.takes_prefixes)
 }
 
-pub fn eni_pods(name: &str, prefix_delegation: bool) -> u32 {
+pub fn eni_pods(name: &str, cni: Cni) -> u32 {
     let table = table();
     if let Some(found) = table.iter().find(|known| known.name == name) {
-        return found.pods(prefix_delegation);
+        return found.pods(cni);
     }
     let relative = nearest_family(&table, family(name)).unwrap_or(GENERAL_FAMILIES[0]);
-    let pods = estimate(&table, relative, size(name), prefix_delegation);
+    let pods = estimate(&table, relative, size(name), cni);
     warn!(
         "instance type {name} is not in the built-in table, so max-pods is {pods}, going by the \
          {relative} family; give a number instead, or upgrade nodeup"
@@ -69,11 +82,11 @@ pub fn eni_pods(name: &str, prefix_delegation: bool) -> u32 {
 }
 
 /// The most that a relative of this size or less has, so that a larger size never gets fewer.
-fn estimate(table: &[InstanceType], relative: &str, wanted: u32, prefix_delegation: bool) -> u32 {
+fn estimate(table: &[InstanceType], relative: &str, wanted: u32, cni: Cni) -> u32 {
     let mut ceiling = u32::MAX;
     for relative in [relative].into_iter().chain(GENERAL_FAMILIES) {
         let members = || table.iter().filter(|known| family(known.name) == relative);
-        let pods = |known: &InstanceType| known.pods(prefix_delegation);
+        let pods = |known: &InstanceType| known.pods(cni);
         let no_larger = members().filter(|known| size(known.name) <= wanted);
         if let Some(most) = no_larger.map(pods).max() {
             return most.min(ceiling);
@@ -109,6 +122,28 @@ fn split_family(family: &str) -> (&str, u16, &str) {
     (&family[..family.len() - rest.len()], generation, options)
 }
 
+/// vCPUs and MiB, by the rule that the names of today's c, m, r and t families follow.
+pub fn usual_hardware(name: &str) -> Option<(u32, u32)> {
+    let (series, generation, _) = split_family(family(name));
+    let gibibytes_per_cpu = match series {
+        "c" if generation >= 5 => 2,
+        "m" if generation >= 4 => 4,
+        "r" if generation >= 5 => 8,
+        "t" if generation >= 3 => 4,
+        _ => return None,
+    };
+    let cpus = match size(name) {
+        u32::MAX => return None,
+        // Below `large`, a t keeps two vCPUs and halves its memory.
+        rank @ ..LARGE if series == "t" => return Some((2, 512 << rank)),
+        ..LARGE => 1,
+        LARGE => 2,
+        _ if name.ends_with(".xlarge") => 4,
+        rank => 4 * (rank - LARGE),
+    };
+    Some((cpus, cpus * gibibytes_per_cpu * 1024))
+}
+
 /// Grows with the size. One that follows no known pattern counts as `large`.
 fn size(name: &str) -> u32 {
     let size = name.split_once('.').map_or("", |(_, size)| size);
@@ -125,6 +160,33 @@ fn size(name: &str) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn eni_pods(name: &str, prefix_delegation: bool) -> u32 {
+        let reserved_interfaces = 0;
+        super::eni_pods(
+            name,
+            Cni {
+                prefix_delegation,
+                reserved_interfaces,
+            },
+        )
+    }
+
+    #[test]
+    fn a_types_name_gives_its_usual_size() {
+        for (name, expected) in [
+            ("m5.large", Some((2, 8192))),
+            ("c7g.medium", Some((1, 2048))),
+            ("r6i.xlarge", Some((4, 32_768))),
+            ("m6i.12xlarge", Some((48, 196_608))),
+            ("t3.micro", Some((2, 1024))),
+            ("t4g.2xlarge", Some((8, 32_768))),
+            ("m5.metal", None),
+            ("p5.48xlarge", None),
+        ] {
+            assert_eq!(usual_hardware(name), expected, "{name}");
+        }
+    }
 
     #[test]
     fn every_row_of_the_table_parses() {

@@ -53,6 +53,11 @@ pub async fn read_ipv6(imds: &mut Imds) -> Result<Option<Ipv6Addr>> {
     optional(imds, &path, parse_ipv6).await
 }
 
+/// `on-demand`, `spot`, or whatever else EC2 sells.
+pub async fn read_capacity_type(imds: &mut Imds) -> Result<Option<String>> {
+    optional(imds, "instance-life-cycle", parse_label).await
+}
+
 /// One name for each DHCP domain. These follow the VPC's options, and need not be EC2's name.
 pub async fn read_hostnames(imds: &mut Imds) -> Result<Vec<String>> {
     let names = optional(imds, "local-hostname", |text| Some(parse_hostnames(text))).await?;

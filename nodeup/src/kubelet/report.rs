@@ -1,10 +1,10 @@
 //! The node's report: what the kubelet states at registration, so that no cloud call is needed.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
-use muster_crds::names;
 use muster_crds::node_config::{IpFamily, NameStyle, Node};
+use muster_crds::{InstanceId, names};
 use tracing::warn;
 
 use crate::config::Config;
@@ -17,6 +17,8 @@ pub struct Report {
     pub node_name: String,
     /// One address for each family, primary first.
     pub node_ips: Vec<IpAddr>,
+    /// The label's key and value, if the config asks for it.
+    pub capacity_type: Option<(String, String)>,
 }
 
 impl Report {
@@ -68,11 +70,55 @@ impl Report {
                 )
             })?);
         }
+        let capacity_type = match &node.capacity_type_label {
+            Some(key) => (facts::read_capacity_type(imds).await?).map(|value| (key.clone(), value)),
+            None => None,
+        };
+        if node.capacity_type_label.is_some() && capacity_type.is_none() {
+            warn!("IMDS does not say whether this is a Spot instance, so that label is left out");
+        }
         Ok(Self {
             facts,
             node_name,
             node_ips,
+            capacity_type,
         })
+    }
+
+    /// For predicting a boot. What only a real instance can say is made up.
+    pub fn imagined(instance_type: &str, node: &Node) -> Self {
+        let (ipv4, ipv6) = (
+            Ipv4Addr::new(192, 0, 2, 10),
+            Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 10),
+        );
+        let facts = Facts {
+            instance_id: InstanceId::parse("i-0123456789abcdef0").expect("it is an id"),
+            instance_type: instance_type.into(),
+            region: "us-east-1".into(),
+            zone: "us-east-1a".into(),
+            zone_id: Some("use1-az1".into()),
+            ipv4: Some(ipv4),
+        };
+        let address = |family: &IpFamily| match family {
+            IpFamily::V4 => IpAddr::from(ipv4),
+            IpFamily::V6 => IpAddr::from(ipv6),
+        };
+        Self {
+            node_name: match node.name {
+                Some(NameStyle::PrivateDnsName) => private_dns_name(&facts, &[]),
+                _ => facts.instance_id.to_string(),
+            },
+            node_ips: match &node.ip_families[..] {
+                [] => vec![ipv4.into()],
+                families => families.iter().map(address).collect(),
+            },
+            capacity_type: (node.capacity_type_label.clone()).map(|key| (key, "on-demand".into())),
+            facts,
+        }
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        self.node_ips.first().is_some_and(IpAddr::is_ipv6)
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -84,6 +130,11 @@ impl Report {
         ]
         .into_iter()
         .filter_map(|(key, value)| Some((key, value?.as_str())))
+        .chain(
+            self.capacity_type
+                .iter()
+                .map(|(key, value)| (&**key, &**value)),
+        )
     }
 }
 
@@ -104,8 +155,6 @@ fn private_dns_name(facts: &Facts, hostnames: &[String]) -> String {
 
 #[cfg(test)]
 pub mod tests {
-    use muster_crds::InstanceId;
-
     use super::*;
 
     pub fn sample() -> Report {
@@ -121,6 +170,7 @@ pub mod tests {
             },
             node_name: "i-0abc".into(),
             node_ips: vec![ip.into()],
+            capacity_type: None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The kubelet's settings that depend on the size of the instance.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use muster_crds::node_config::{Kubelet, MaxPods, Resources};
 use tracing::warn;
 
@@ -9,11 +9,11 @@ use super::reserved;
 use crate::host::Host;
 use crate::host::hardware::Hardware;
 use crate::instance::assigned::Assigned;
-use crate::instance::capacity::{self, HOST_NETWORK_PODS};
+use crate::instance::capacity::{self, Cni, HOST_NETWORK_PODS};
 use crate::instance::imds::Imds;
 
 /// The kubelet's own default.
-const DEFAULT_MAX_PODS: u32 = 110;
+pub const DEFAULT_MAX_PODS: u32 = 110;
 
 /// `None` leaves a setting to the kubelet's config.
 pub struct Sizing {
@@ -28,32 +28,61 @@ impl Sizing {
         kubelet: &Kubelet,
         host: &Host,
     ) -> Result<Self> {
-        let max_pods = max_pods(imds, report, kubelet).await?;
+        let mut assigned = None;
+        if counts_assigned(report, kubelet) {
+            assigned = Some(Assigned::read(imds, kubelet.reserved_interfaces).await?);
+        }
+        Self::of(report, kubelet, assigned, Hardware::read(host))
+    }
+
+    /// Without `assigned`, a limit that depends on it is left out.
+    pub fn of(
+        report: &Report,
+        kubelet: &Kubelet,
+        assigned: Option<Assigned>,
+        hardware: Hardware,
+    ) -> Result<Self> {
+        let max_pods = max_pods(report, kubelet, assigned)?;
         let pods = max_pods.unwrap_or(DEFAULT_MAX_PODS);
         Ok(Self {
             max_pods,
-            kube_reserved: reserved::kube_reserved(kubelet, pods, Hardware::read(host))?,
+            kube_reserved: reserved::kube_reserved(kubelet, pods, hardware)?,
         })
     }
 }
 
-async fn max_pods(imds: &mut Imds, report: &Report, kubelet: &Kubelet) -> Result<Option<u32>> {
+pub fn counts_assigned(report: &Report, kubelet: &Kubelet) -> bool {
+    kubelet.max_pods == Some(MaxPods::Assigned) && !report.is_ipv6()
+}
+
+fn max_pods(report: &Report, kubelet: &Kubelet, assigned: Option<Assigned>) -> Result<Option<u32>> {
     let instance_type = &report.facts.instance_type;
     let prefixes = kubelet.prefix_delegation && capacity::takes_prefixes(instance_type);
     if kubelet.prefix_delegation && !prefixes {
         warn!("{instance_type} is no Nitro type and takes no prefixes; counting single addresses");
     }
-    let pods = match kubelet.max_pods {
-        None => return Ok(None),
-        Some(MaxPods::Fixed(count)) => count,
-        Some(MaxPods::Eni) => capacity::eni_pods(instance_type, prefixes),
-        // An IPv6 prefix never runs out.
-        Some(MaxPods::Assigned) if report.node_ips.first().is_some_and(|ip| ip.is_ipv6()) => {
-            kubelet.max_pods_cap.unwrap_or(DEFAULT_MAX_PODS)
+    let pods = match (kubelet.max_pods, assigned) {
+        (Some(MaxPods::Fixed(count)), _) => count,
+        // The CNI takes one /80 for the whole node, which never runs out.
+        (Some(_), _) if report.is_ipv6() => kubelet.max_pods_cap.unwrap_or(DEFAULT_MAX_PODS),
+        (Some(MaxPods::Eni), _) => {
+            let cni = Cni {
+                prefix_delegation: prefixes,
+                reserved_interfaces: kubelet.reserved_interfaces,
+            };
+            let pods = capacity::eni_pods(instance_type, cni);
+            ensure!(
+                pods > HOST_NETWORK_PODS || cni.reserved_interfaces == 0,
+                "{instance_type} has no interface beyond the {} that are reserved: use a larger \
+                 instance type, or lower reservedInterfaces",
+                cni.reserved_interfaces
+            );
+            pods
         }
-        Some(MaxPods::Assigned) => {
-            Assigned::read(imds).await?.pod_addresses(prefixes)? + HOST_NETWORK_PODS
+        (Some(MaxPods::Assigned), Some(assigned)) => {
+            assigned.pod_addresses(prefixes)? + HOST_NETWORK_PODS
         }
+        (None | Some(MaxPods::Assigned), _) => return Ok(None),
     };
     Ok(Some(pods.min(kubelet.max_pods_cap.unwrap_or(u32::MAX))))
 }

@@ -18,18 +18,20 @@ pub enum Action {
     DescribeAvailabilityZones,
     DescribeInstanceTopology,
     DescribeAutoScalingGroups,
+    DescribeAutoScalingInstances,
     CompleteLifecycleAction,
     /// Anything else. It is refused, and logged so that a test can notice.
     Unknown,
 }
 
 impl Action {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::DescribeInstances,
         Self::DescribeNetworkInterfaces,
         Self::DescribeAvailabilityZones,
         Self::DescribeInstanceTopology,
         Self::DescribeAutoScalingGroups,
+        Self::DescribeAutoScalingInstances,
         Self::CompleteLifecycleAction,
     ];
 
@@ -46,7 +48,9 @@ impl Action {
     fn is_auto_scaling(self) -> bool {
         matches!(
             self,
-            Self::DescribeAutoScalingGroups | Self::CompleteLifecycleAction
+            Self::DescribeAutoScalingGroups
+                | Self::DescribeAutoScalingInstances
+                | Self::CompleteLifecycleAction
         )
     }
 }
@@ -192,7 +196,9 @@ fn perform(
         Action::DescribeNetworkInterfaces => Bucket::Interfaces,
         Action::DescribeAvailabilityZones => Bucket::Zones,
         Action::DescribeInstanceTopology => Bucket::Topology,
-        Action::DescribeAutoScalingGroups | Action::CompleteLifecycleAction => Bucket::AutoScaling,
+        Action::DescribeAutoScalingGroups
+        | Action::DescribeAutoScalingInstances
+        | Action::CompleteLifecycleAction => Bucket::AutoScaling,
         Action::Unknown => return Err(Refusal::new(400, "InvalidAction", "Not simulated.")),
     };
     if !world.buckets.take(bucket, Instant::now()) {
@@ -222,6 +228,7 @@ fn perform(
             Action::DescribeAvailabilityZones => Ok(ec2::describe_zones(world)),
             Action::DescribeInstanceTopology => ec2::describe_topology(world, form),
             Action::DescribeAutoScalingGroups => auto_scaling::describe_groups(world, form),
+            Action::DescribeAutoScalingInstances => Ok(auto_scaling::describe_members(world, form)),
             Action::CompleteLifecycleAction => auto_scaling::complete_action(world, form, caller),
             Action::DescribeInstances | Action::Unknown => ec2::describe_instances(world, form),
         },

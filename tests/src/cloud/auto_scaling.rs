@@ -97,6 +97,22 @@ fn write_group(xml: &mut Xml, world: &World, group: &Group, with_members: bool) 
     });
 }
 
+pub(super) fn describe_members(world: &World, form: &Form) -> String {
+    let ids = form.list("InstanceIds.member").into_iter();
+    let members = ids.filter_map(|id| Some((id, world.instances.get(id)?.group.as_ref()?)));
+    Xml::auto_scaling_response("DescribeAutoScalingInstances", |xml| {
+        xml.list(
+            ("AutoScalingInstances", "member"),
+            members,
+            |xml, (id, membership)| {
+                xml.text("InstanceId", id);
+                xml.text("AutoScalingGroupName", &membership.name);
+                xml.text("LifecycleState", &membership.lifecycle_state);
+            },
+        );
+    })
+}
+
 pub(super) fn complete_action(
     world: &mut World,
     form: &Form,

@@ -18,12 +18,13 @@ const CRATES: &[(&str, Layers)] = &[
         "nodeup/src",
         &[
             &["cli"],
-            &["doctor"],
+            &["check", "doctor"],
             &["boot"],
             &["join"],
-            &["host", "kubelet"],
+            &["kubelet"],
+            &["host"],
             &["config", "instance"],
-            &["fuzz", "retry", "text"],
+            &["fuzz", "log", "retry", "text"],
         ],
     ),
     (

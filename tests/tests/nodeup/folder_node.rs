@@ -63,6 +63,7 @@ pub fn certificate(name: &str, last_year: i32) -> String {
 pub struct FolderNode {
     pub cloud: Cloud,
     pub id: String,
+    pub allowed_calls: Vec<Action>,
     imds: ImdsServer,
     scratch: Scratch,
 }
@@ -87,6 +88,7 @@ impl FolderNode {
         let node = Self {
             cloud,
             id,
+            allowed_calls: vec![Action::CompleteLifecycleAction],
             imds,
             scratch,
         };
@@ -254,8 +256,7 @@ impl FolderNode {
 
 impl Drop for FolderNode {
     fn drop(&mut self) {
-        let others =
-            (self.cloud).count_calls(|call| call.action != Action::CompleteLifecycleAction);
+        let others = (self.cloud).count_calls(|call| !self.allowed_calls.contains(&call.action));
         assert!(
             others == 0 || std::thread::panicking(),
             "{:?}",

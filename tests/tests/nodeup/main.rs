@@ -2,6 +2,7 @@
 
 mod beside;
 mod broken_log;
+mod check_config;
 mod command_join;
 mod doctor;
 mod endless_answers;

@@ -54,6 +54,9 @@ pub fn script(userdata: &str) -> &str {
 
 fn sample(name: &str) -> String {
     userdata(name, "api.example.com:6443", &certificate("ca", 2100))
+        .replace("CLUSTER_NAME", "prod")
+        .replace("SERVICE_CIDR", "10.96.0.0/12")
+        .replace("CA_HASH", "0f3a")
 }
 
 #[test]

@@ -139,3 +139,36 @@ fn a_small_machine_keeps_room_for_pods_or_says_why_it_cannot() {
     }
     assert!(!node.has(GATE));
 }
+
+#[test]
+fn interfaces_that_the_cni_keeps_back_give_no_pods() {
+    let node = FolderNode::new(&[]);
+    give_interfaces(&node, &[(0, 10, 0), (0, 5, 0)]);
+    let with = |limit, count| {
+        max_pods(
+            &node,
+            &format!("--max-pods={limit} --reserved-interfaces={count}"),
+        )
+    };
+    assert_eq!(
+        [with("eni", 0), with("eni", 1), with("assigned", 1)],
+        [Ok(29), Ok(20), Ok(6)]
+    );
+    assert!(
+        with("eni", 3)
+            .unwrap_err()
+            .contains("no interface beyond the 3")
+    );
+    assert!(with("30", 1).unwrap_err().contains("needs --max-pods=eni"));
+}
+
+#[test]
+fn an_ipv6_only_node_is_not_held_to_the_ipv4_formula() {
+    let node = FolderNode::new(&[]);
+    node.update(|instance| instance.interfaces = vec![Interface::new(0, 0, &["2001:db8::5"])]);
+    assert_eq!(max_pods(&node, "--max-pods=eni"), Ok(110));
+    assert_eq!(
+        max_pods(&node, "--max-pods=eni --max-pods-cap=250"),
+        Ok(250)
+    );
+}

@@ -1,6 +1,6 @@
 //! Each way through a warm pool, and the launch hook.
 
-use muster_testbed::cloud::{Action, Bucket, Fault, NODE_KEY, Outcome, Quota};
+use muster_testbed::cloud::{Action, Bucket, Fault, Group, NODE_KEY, Outcome, Quota};
 use muster_testbed::kubelet::BOOTSTRAP_TOKEN;
 use muster_testbed::{Process, Signal, eventually};
 
@@ -221,6 +221,31 @@ fn a_denied_hook_does_not_fail_the_run() {
     assert!(
         node.run()
             .contains("allow autoscaling:CompleteLifecycleAction")
+    );
+    assert!(node.kubelet_was_started());
+}
+
+#[test]
+fn a_config_that_names_no_group_serves_any_for_one_lookup() {
+    let lookup = Action::DescribeAutoScalingInstances;
+    let mut node = FolderNode::new(&[&token_join(), "lifecycleHook: {name: launch}"]);
+    node.allowed_calls.push(lookup);
+    node.cloud
+        .put_group(Group::new("spot", 1).with_hook("launch"));
+    node.update(|instance| instance.join_group("spot", "Pending:Wait"));
+    node.run();
+    assert_eq!(node.completions(), ["Pending:Wait"]);
+    assert_eq!(node.cloud.calls_to(lookup).len(), 1);
+
+    node.reboot();
+    node.cloud.set_fault(lookup, Some(Fault::Deny));
+    node.set_spec(&[
+        &token_join(),
+        "lifecycleHook: {name: launch, retrySeconds: 1}",
+    ]);
+    assert!(
+        node.run()
+            .contains("allow autoscaling:DescribeAutoScalingInstances")
     );
     assert!(node.kubelet_was_started());
 }

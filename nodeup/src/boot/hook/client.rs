@@ -36,7 +36,10 @@ use crate::instance::imds::{Failure, MAX_BODY_BYTES};
 /// For one try as a whole: credentials, connecting, and the last byte of the answer.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The SDK takes any 200 for success, even a proxy's own page.
-const SUCCESS_ELEMENT: &str = "CompleteLifecycleActionResponse";
+const SUCCESS_ELEMENTS: [&str; 2] = [
+    "CompleteLifecycleActionResponse",
+    "DescribeAutoScalingInstancesResponse",
+];
 
 pub async fn client(facts: &Facts, imds_endpoint: &str) -> Result<Client> {
     let to_imds = ProviderConfig::default().with_http_client(Peer::Imds.into_http_client());
@@ -152,8 +155,11 @@ impl Peer {
             Err(error) => return Err(anyhow!(error)),
         };
         if matches!(self, Self::AutoScaling(_)) && response.status().is_success() {
+            let text = String::from_utf8_lossy(&body);
             ensure!(
-                String::from_utf8_lossy(&body).contains(SUCCESS_ELEMENT),
+                SUCCESS_ELEMENTS
+                    .iter()
+                    .any(|element| text.contains(element)),
                 "the answer is not Auto Scaling's; check the proxy and the endpoint"
             );
         }

@@ -81,6 +81,38 @@ fn settings_that_contradict_each_other_are_refused() {
             "would replace",
         ),
         (
+            "join: {beside: kops}, node: {taints: [{key: a, effect: NoExecute}]}",
+            "InstanceGroup's spec.taints",
+        ),
+        (
+            "join: {beside: kops}, kubelet: {flags: [--register-with-taints=a]}",
+            "InstanceGroup's spec.taints",
+        ),
+        (
+            "join: {beside: nodeadm}, kubelet: {flags: [--register-with-taints=a]}",
+            "nodeadm's own NodeConfig",
+        ),
+        (
+            "join: {beside: kops}, kubelet: {flags: [--hostname-override=a]}",
+            "kops names the Node, so remove it",
+        ),
+        (
+            "join: {beside: kops}, kubelet: {reservedInterfaces: 1}",
+            "maxPods: eni",
+        ),
+        (
+            "join: {beside: kops}, node: {capacityTypeLabel: kubernetes.io/bought}",
+            "NodeRestriction",
+        ),
+        (
+            "join: {beside: kops}, node: {capacityTypeLabel: a, labels: {a: b}}",
+            "has this key too",
+        ),
+        (
+            "join: {beside: kops}, lifecycleHook: {name: a, autoScalingGroup: ''}",
+            "or remove the key",
+        ),
+        (
             "join: {beside: kops}, lifecycleHook: {name: kops-warmpool, autoScalingGroup: g}",
             "its own hook",
         ),

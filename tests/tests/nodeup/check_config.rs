@@ -1,0 +1,193 @@
+//! `check-config` predicts the boot.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use muster_testbed::programs::{self, workspace_root};
+
+use crate::folder_node::*;
+
+const KOPS: &str = "join: {beside: kops}";
+
+fn check(text: &str, flags: &[&str]) -> Result<String, String> {
+    let node = FolderNode::new(&[]);
+    node.write("../file", text);
+    let result = node.nodeup(&[&["check-config", "file"], flags].concat());
+    assert!(node.cloud.imds_requests(&node.id).is_empty());
+    result
+}
+
+fn filled_kops_group() -> String {
+    let text = fs::read_to_string(workspace_root().join("deploy/userdata/kops.yaml")).unwrap();
+    text.replace("NODEUP_URL", "https://example.com/nodeup")
+        .replace("NODEUP_SHA256", "0f3a")
+}
+
+#[test]
+fn every_blank_of_every_shipped_userdata_is_named_with_its_line() {
+    for entry in workspace_root().join("deploy/userdata").read_dir().unwrap() {
+        let text = fs::read_to_string(entry.unwrap().path()).unwrap();
+        let error = check(&text, &[]).unwrap_err();
+        let mut blanks = 0;
+        for (number, line) in (1..).zip(text.lines()) {
+            let words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            for blank in words
+                .filter(|word| word.contains('_') && *word == word.to_uppercase() && word.len() > 1)
+            {
+                assert!(
+                    error.contains(&format!("line {number}: replace {blank} ")),
+                    "{blank}: {error}"
+                );
+                blanks += 1;
+            }
+        }
+        assert!(blanks >= 2, "{error}");
+    }
+}
+
+#[test]
+fn the_config_inside_an_instance_group_is_checked_however_that_was_saved() {
+    let group = filled_kops_group();
+    let whole =
+        format!("apiVersion: kops.k8s.io/v1alpha2\nkind: InstanceGroup\n{group}  role: Node\n");
+    for text in [
+        &group,
+        &whole,
+        &group.replace(
+            ">/etc/muster/nodeup.yaml <<'CONFIG'",
+            "<<'CONFIG'>/etc/muster/nodeup.yaml",
+        ),
+        &format!("\u{feff}{}", group.replace('\n', "\r\n")),
+    ] {
+        assert_eq!(check(text, &["--strict"]).unwrap(), "file is valid\n");
+    }
+    for (right, wrong, advice) in [
+        (
+            "ipFamilies",
+            "ipFamily",
+            "the config inside file, line 8: unknown key",
+        ),
+        ("00-muster.sh", "zz.sh", "in order of name"),
+        ("nodeup.yaml", "nodeup.yaml.tmp", "exactly one script"),
+        ("nodeup install", "nodeup facts", "never uses it"),
+        ("beside: kops", "beside: nodeadm", "kops does the join"),
+        (
+            "<<'CONFIG'\n",
+            "<<CONFIG\n        # $POOL\n",
+            "would expand",
+        ),
+        ("x-shellscript", "plain", "would not run"),
+        ("        CONFIG\n", "          CONFIG\n", "never ends"),
+        (
+            "/etc/muster/nodeup.yaml",
+            "/etc/muster/nodeup.yml",
+            "exactly one script",
+        ),
+    ] {
+        let error = check(&group.replace(right, wrong), &[]).unwrap_err();
+        assert!(error.contains(advice), "{error}");
+    }
+}
+
+#[test]
+fn the_predicted_flags_are_those_of_a_boot() {
+    let spec = [
+        &token_join(),
+        "node: {labels: {team: a}, capacityTypeLabel: example.com/bought}",
+        "kubelet: {maxPods: eni, reservedInterfaces: 1, flags: [--v=2]}",
+    ];
+    let types = [
+        "--instance-type=m5.large",
+        "--instance-type=C5.4xlarge",
+        "--strict",
+    ];
+    let predicted = check(&config(&spec), &types).unwrap();
+    let (small, large) = predicted.split_once("# c5.4xlarge").unwrap();
+    assert!(
+        small.contains("--max-pods=20\n") && large.contains("--max-pods=205\n"),
+        "{predicted}"
+    );
+
+    let node = FolderNode::new(&spec);
+    node.update(|instance| instance.spot = true);
+    node.run();
+    let (booted, instance) = (node.flags(), node.cloud.instance(&node.id));
+    let predicted = small
+        .replace("i-0123456789abcdef0", &node.id)
+        .replace("192.0.2.10", &instance.ipv4().unwrap().to_string())
+        .replace("us-east-1a", &instance.zone)
+        .replace("use1-az1", &instance.zone_id())
+        .replace("bought=on-demand", "bought=spot");
+    assert_eq!(
+        Vec::from_iter(predicted.lines().filter(|line| line.starts_with("--"))),
+        booted
+    );
+}
+
+#[test]
+fn what_is_valid_but_harmful_is_a_warning_and_fails_only_when_strict() {
+    let prefixes = "kubelet: {maxPods: eni, prefixDelegation: true, kubeReserved: auto}";
+    let with_ip = "node: {ipFamilies: [ipv4]}";
+    for (spec, instance_type, warning) in [
+        (
+            [with_ip, prefixes],
+            "m5.large",
+            "m5.large gets 434 pods, and reserves 4046Mi of its 8192Mi",
+        ),
+        ([with_ip, prefixes], "p5.48xlarge", "set `maxPodsCap: 250`"),
+        (
+            [with_ip, "kubelet: {flags: [--max-podz=5]}"],
+            "m5.large",
+            "set kubelet.maxPods",
+        ),
+        (
+            [with_ip, "kubelet: {flags: [--image-gc-hi-threshold=5]}"],
+            "m5.large",
+            "mean --image-gc-high-threshold?",
+        ),
+        ([with_ip, ""], "m5.lrage", "not in the built-in table"),
+        (["", ""], "m5.large", "no report"),
+    ] {
+        let (text, flag) = (
+            config(&[KOPS, spec[0], spec[1]]),
+            format!("--instance-type={instance_type}"),
+        );
+        let output = check(&text, &[&flag]).unwrap();
+        assert!(
+            output.contains(warning) && output.contains("file is valid"),
+            "{output}"
+        );
+        assert!(check(&text, &[&flag, "--strict"]).is_err());
+    }
+    let ipv6 = config(&[KOPS, "node: {ipFamilies: [ipv6]}", prefixes]);
+    let output = check(&ipv6, &["--instance-type=m5.large", "--strict"]).unwrap();
+    assert!(output.contains("--max-pods=110\n"), "{output}");
+
+    let too_much = config(&[KOPS, "kubelet: {kubeReserved: {memory: 2Gi}}"]);
+    let error = check(&too_much, &["--instance-type=m5.large,t3.micro"]).unwrap_err();
+    assert!(
+        error.contains("on t3.micro: the config reserves 2048Mi"),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a kubelet; .ci/run runs it"]
+async fn the_known_flags_are_the_real_kubelets() {
+    let kubelet = programs::control_plane()
+        .await
+        .unwrap()
+        .kube_apiserver
+        .with_file_name("kubelet");
+    let help = Command::new(kubelet).arg("--help").output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap();
+    let definitions = help
+        .lines()
+        .filter(|line| line.find("--").is_some_and(|at| at <= 6));
+    let real: BTreeSet<_> = definitions
+        .filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next())
+        .collect();
+    let table = fs::read_to_string(workspace_root().join("nodeup/data/kubelet-flags.txt")).unwrap();
+    assert_eq!(BTreeSet::from_iter(table.lines().skip(1)), real);
+}
