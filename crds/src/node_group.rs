@@ -15,6 +15,9 @@ pub const CONDITION_CONVERGED: &str = "Converged";
 pub const KOPS_WARM_POOL_HOOK: &str = "kops-warmpool";
 /// Keeps the status small however large the group is.
 pub const MAX_STRAGGLERS: usize = 20;
+/// The key in `stragglerCounts` for Ready Nodes that a driver still keeps pods off. It is no
+/// `Reason`, since an earlier release cannot read an object with a reason that it does not know.
+pub const STARTUP_TAINT: &str = "StartupTaint";
 
 /// Which Auto Scaling group to follow.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,6 +86,9 @@ pub struct NodeGroupStatus {
     /// How many instances are held by each reason, listed in `stragglers` or not.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub straggler_counts: BTreeMap<String, u32>,
+    /// More about the instances that have no Node, while there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unregistered: Option<Unregistered>,
     /// How EC2 is answering the operator.
     pub ec2: ApiHealth,
     /// How Auto Scaling is answering the operator.
@@ -113,6 +119,35 @@ fn bound_counts(schema: &mut Schema) {
 pub struct Percentiles {
     pub p50_seconds: f64,
     pub p99_seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(!default)]
+pub struct Unregistered {
+    /// All of them, counted by zone.
+    pub zones: BTreeMap<String, u32>,
+    /// All of them, counted by instance type.
+    pub instance_types: BTreeMap<String, u32>,
+    /// Those that are among the `stragglers`, by instance id.
+    pub instances: BTreeMap<String, UnregisteredInstance>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(!default)]
+pub struct UnregisteredInstance {
+    pub zone: String,
+    pub instance_type: String,
+    /// Its primary address, once EC2 has answered about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Whether it is a Spot instance, once EC2 has answered about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spot: Option<bool>,
+    /// Its launch, or until EC2 has answered, when the operator first saw it in the group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 /// An instance that is not a usable Node yet.
@@ -161,6 +196,7 @@ pub enum Reason {
     InstanceTerminated,
     // Anything else that keeps the taint on; the message says what.
     NotInitialized,
+    // At the stage `Ready`, it stands for `STARTUP_TAINT`.
     NotReady,
     // The Node is not named after the instance, or the instance lacks the cluster's tag.
     UnprovenIdentity,

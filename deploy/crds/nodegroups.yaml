@@ -267,6 +267,59 @@ spec:
                   - stage
                   type: object
                 type: array
+              unregistered:
+                description: More about the instances that have no Node, while there are any.
+                nullable: true
+                properties:
+                  instanceTypes:
+                    additionalProperties:
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    description: All of them, counted by instance type.
+                    type: object
+                  instances:
+                    additionalProperties:
+                      properties:
+                        address:
+                          description: Its primary address, once EC2 has answered about it.
+                          nullable: true
+                          type: string
+                        instanceType:
+                          type: string
+                        since:
+                          description: >-
+                            Its launch, or until EC2 has answered, when the operator first saw it in the
+                            group.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        spot:
+                          description: Whether it is a Spot instance, once EC2 has answered about it.
+                          nullable: true
+                          type: boolean
+                        zone:
+                          type: string
+                      required:
+                      - instanceType
+                      - zone
+                      type: object
+                    description: Those that are among the `stragglers`, by instance id.
+                    type: object
+                  zones:
+                    additionalProperties:
+                      format: int64
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    description: All of them, counted by zone.
+                    type: object
+                required:
+                - instanceTypes
+                - instances
+                - zones
+                type: object
               verified:
                 description: Nodes that agree with what EC2 says of their instance.
                 format: int64

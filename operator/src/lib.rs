@@ -25,7 +25,10 @@ use clap::Parser;
 #[doc(hidden)]
 pub use {
     k8s::kubeconfig::{credentials_error, load_kubeconfig},
-    model::StringMap,
+    model::{
+        ApiState, Bulletin, StringMap, Waiting, barriers, is_startup_taint, startup_taint_message,
+        taint_key,
+    },
     plan::target::{Claim, LeftAlone, Scope},
 };
 

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "2e1ba200b9d01a5399ca504fc101ca2daae4d97483c074c8679a3532a7737e79"
+      manifestHash: "95c919df31d1b6a1de15fa0e4b35fe0f825c6f337a98091fad46b8b842f81412"
       selector:
         app.kubernetes.io/name: muster-operator

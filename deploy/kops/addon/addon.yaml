@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "de800f0abda1bf58ece2e9440a2e80b7b509a88f79ebf6d4a1e8a85293f2805d"
+      manifestHash: "a6b61c7b4ccefd71f71f7f499d69efd04e8ff824dbee3f89b8ee242a4a832efe"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -41,6 +41,7 @@ pub fn instance(found: &ec2::Instance, tag_prefix: Option<&str>) -> Option<Insta
         instance_type: text(found.instance_type().map(ec2::InstanceType::as_str)),
         zone: text(placement.and_then(ec2::Placement::availability_zone)),
         zone_id: text(placement.and_then(ec2::Placement::availability_zone_id)),
+        is_spot: found.instance_lifecycle() == Some(&ec2::InstanceLifecycleType::Spot),
         launched_at: found
             .launch_time()
             .and_then(|time| Timestamp::from_millisecond(time.to_millis().ok()?).ok()),
@@ -113,6 +114,8 @@ pub fn group(found: &AutoScalingGroup) -> Option<ScalingGroup> {
         Some(Member {
             id: InstanceId::parse(member.instance_id()?)?,
             phase,
+            zone: member.availability_zone().unwrap_or_default().to_owned(),
+            instance_type: member.instance_type().unwrap_or_default().to_owned(),
             weight,
         })
     });

@@ -6,11 +6,13 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use muster_crds::node_group::ApiHealth;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::ErrorKind;
+use crate::model::ApiState;
 use crate::rate::TokenBucket;
 
 /// The price of a call at full rate. It is this high so that slower prices can be whole numbers.
@@ -22,7 +24,9 @@ const RECOVERY_STEPS: f64 = 10.0;
 /// DescribeInstanceTopology's documented bucket holds one token and gains one a second.
 const TOPOLOGY_RATE: f64 = 0.5;
 /// Under a scarce quota successes and refusals alternate; that should read as throttled throughout.
-const THROTTLE_MEMORY: Duration = Duration::from_secs(10);
+pub const THROTTLE_MEMORY: Duration = Duration::from_secs(10);
+/// A throttled call is made again well within this, so nobody is asking any more.
+const UNASKED_MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quota {
@@ -74,6 +78,22 @@ struct State {
     rate: f64,
     last_outcome: ApiHealth,
     last_throttle: Option<Instant>,
+    /// When it last stopped being healthy.
+    trouble_began: Option<Timestamp>,
+    has_answered: bool,
+}
+
+impl State {
+    fn health(&self) -> ApiHealth {
+        let throttled_lately =
+            (self.last_throttle).is_some_and(|at| at.elapsed() < THROTTLE_MEMORY);
+        let is_forgotten = (self.last_throttle).is_some_and(|at| at.elapsed() >= UNASKED_MEMORY);
+        match self.last_outcome {
+            ApiHealth::Healthy if throttled_lately => ApiHealth::Throttled,
+            ApiHealth::Throttled if is_forgotten => ApiHealth::Healthy,
+            outcome => outcome,
+        }
+    }
 }
 
 impl Limiter {
@@ -98,6 +118,7 @@ impl Limiter {
     pub fn settle(&self, Permit(quota): Permit, failure: Option<ErrorKind>) {
         let bucket = self.bucket(quota);
         let mut state = bucket.state.lock();
+        let was_healthy = state.health() == ApiHealth::Healthy;
         state.last_outcome = match failure {
             None | Some(ErrorKind::UnknownInstance | ErrorKind::Validation) => ApiHealth::Healthy,
             Some(ErrorKind::Throttled) => ApiHealth::Throttled,
@@ -105,8 +126,12 @@ impl Limiter {
             Some(ErrorKind::Unsupported | ErrorKind::Other) => ApiHealth::Unreachable,
         };
         if state.last_outcome == ApiHealth::Healthy {
+            state.has_answered = true;
             state.rate = (state.rate + bucket.full_rate / RECOVERY_STEPS).min(bucket.full_rate);
             return;
+        }
+        if was_healthy {
+            state.trouble_began = Some(Timestamp::now());
         }
         if state.last_outcome == ApiHealth::Throttled {
             state.last_throttle = Some(Instant::now());
@@ -122,14 +147,21 @@ impl Limiter {
     }
 
     pub fn health(&self, quota: Quota) -> ApiHealth {
+        self.bucket(quota).state.lock().health()
+    }
+
+    pub fn api_state(&self, quota: Quota) -> ApiState {
         let state = self.bucket(quota).state.lock();
-        let throttled_lately = state
-            .last_throttle
-            .is_some_and(|at| at.elapsed() < THROTTLE_MEMORY);
-        match state.last_outcome {
-            ApiHealth::Healthy if throttled_lately => ApiHealth::Throttled,
-            outcome => outcome,
+        let health = state.health();
+        ApiState {
+            health,
+            since: state.trouble_began.filter(|_| health != ApiHealth::Healthy),
+            has_answered: state.has_answered,
         }
+    }
+
+    pub fn last_throttle(&self, quota: Quota) -> Option<Instant> {
+        self.bucket(quota).state.lock().last_throttle
     }
 
     fn bucket(&self, quota: Quota) -> &Bucket {
@@ -148,6 +180,8 @@ impl Bucket {
                 rate,
                 last_outcome: ApiHealth::Healthy,
                 last_throttle: None,
+                trouble_began: None,
+                has_answered: false,
             }),
         }
     }
@@ -217,6 +251,31 @@ mod tests {
             limiter.settle(limiter.acquire(Quota::Zones).await, failure);
             assert_eq!(limiter.rate(Quota::Zones), rate);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn trouble_is_dated_from_its_first_failure_until_the_quota_is_healthy_again() {
+        let limiter = Limiter::new(5.0, 20);
+        let since_after = |failure| {
+            limiter.settle(Permit(Quota::Instances), failure);
+            limiter.api_state(Quota::Instances).since
+        };
+        let began = since_after(Some(ErrorKind::Throttled));
+        assert!(began.is_some() && !limiter.api_state(Quota::Instances).has_answered);
+        for outcome in [
+            Some(ErrorKind::Other),
+            None,
+            Some(ErrorKind::Throttled),
+            None,
+        ] {
+            assert_eq!(since_after(outcome), began);
+        }
+        tokio::time::advance(THROTTLE_MEMORY).await;
+        assert_eq!(since_after(None), None);
+        assert!(since_after(Some(ErrorKind::Denied)) > began);
+        since_after(Some(ErrorKind::Throttled));
+        tokio::time::advance(UNASKED_MEMORY).await;
+        assert_eq!(limiter.health(Quota::Instances), ApiHealth::Healthy);
     }
 
     #[tokio::test(start_paused = true)]

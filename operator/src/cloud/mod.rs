@@ -14,6 +14,7 @@ mod optional;
 mod pacing;
 mod proxy;
 mod routes;
+mod throttling;
 mod topology;
 mod xml;
 

@@ -7,6 +7,7 @@ use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use muster_crds::labels::is_dns_subdomain;
 
+use crate::model::taint_key;
 use crate::model::{Controllers, Selector, region_prefix};
 
 /// Far above any sensible setting, and far below where adding to an `Instant` overflows.
@@ -66,6 +67,9 @@ pub struct Flags {
     /// Copy each instance tag PREFIX<key> to the label <key>
     #[arg(long, value_name = "PREFIX")]
     pub node_label_tag_prefix: Option<String>,
+    /// Taints that mean "still starting", besides those of the common CNI and CSI drivers
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',', value_parser = taint_key)]
+    pub startup_taints: Vec<String>,
 
     /// How many Nodes are initialised at once
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = count(1))]

@@ -76,6 +76,7 @@ impl Settings {
                 monitor_period: flags.node_monitor_period,
                 deletion_grace: flags.node_deletion_grace,
                 max_deletions: flags.max_node_deletions.unwrap_or(0),
+                startup_taints: flags.startup_taints.clone(),
             },
             region: flags.region.clone().or(cloud_config.region),
             cluster_id: flags.cluster_id.clone().or(cloud_config.cluster_id),

@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 
 use crate::cloud::Cloud;
 use crate::k8s::{Api, Fleet, watch};
+use crate::model::Policy;
+use crate::observe::Metrics;
 use crate::plan::groups::hooks::Hooks;
 use crate::plan::groups::listing::Listing;
 use crate::text::error_chain;
@@ -27,6 +29,8 @@ struct Groups {
     api: Arc<Api>,
     cloud: Arc<Cloud>,
     fleet: Arc<Fleet>,
+    policy: Policy,
+    metrics: Arc<Metrics>,
     objects: Store<NodeGroup>,
     /// Whether `objects` can be relied on. False without the CRD or the right to list it.
     watching: AtomicBool,
@@ -39,13 +43,16 @@ pub async fn run(
     cloud: Arc<Cloud>,
     fleet: Arc<Fleet>,
     clients: watch::WatchClients,
-    discovers: bool,
+    policy: Policy,
+    metrics: Arc<Metrics>,
 ) {
     let (objects, mut writer) = reflector::store();
     let groups = Groups {
         api,
         cloud,
         fleet,
+        policy,
+        metrics,
         objects,
         watching: AtomicBool::new(false),
         listing: Mutex::default(),
@@ -86,7 +93,7 @@ pub async fn run(
         ),
         groups.keep_listing(),
         groups.complete_hooks(),
-        sync::run(&groups, discovers),
+        sync::run(&groups),
     );
 }
 

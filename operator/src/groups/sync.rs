@@ -8,7 +8,7 @@ use http::Method;
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use muster_crds::InstanceId;
-use muster_crds::node_group::NodeGroup;
+use muster_crds::node_group::{NodeGroup, NodeGroupStatus};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
@@ -19,7 +19,7 @@ use crate::k8s::{ApiError, Call};
 use crate::model::{Interest, Key, Priority, Subscriber, Want};
 use crate::observe::warn_capped;
 use crate::plan::groups::listing::Listing;
-use crate::plan::groups::{self, Claims, GroupPlan, NodeView, World, discovery};
+use crate::plan::groups::{self, Claims, GroupPlan, Losses, NodeView, World, discovery};
 
 const KIND: &str = "node_group";
 const BUSY_PERIOD: Duration = Duration::from_secs(1);
@@ -35,9 +35,12 @@ struct Synchronizer<'a> {
     last_writes: HashMap<String, Instant>,
     /// The stragglers whose launch time we have asked the inventory for.
     asked_about: HashSet<InstanceId>,
+    losses: Losses,
+    /// By object name, while the object differs from it.
+    last_sent: HashMap<String, NodeGroupStatus>,
 }
 
-pub async fn run(groups: &Groups, discovers: bool) {
+pub async fn run(groups: &Groups) {
     let Groups { fleet, cloud, .. } = groups;
     fleet.listed().await;
     let warm = async {
@@ -50,18 +53,22 @@ pub async fn run(groups: &Groups, discovers: bool) {
         groups,
         last_writes: HashMap::new(),
         asked_about: HashSet::new(),
+        losses: Losses::default(),
+        last_sent: HashMap::new(),
     };
     loop {
         if groups.is_watching() {
             let _ = timeout(WRITE_PERIOD, fleet.queue.calm()).await;
-            sync.pass(discovers).await;
+            sync.pass().await;
+        } else {
+            groups.metrics.set_groups(&[]);
         }
         sleep(BUSY_PERIOD).await;
     }
 }
 
 impl Synchronizer<'_> {
-    async fn pass(&mut self, discovers: bool) {
+    async fn pass(&mut self) {
         let (objects, listing) = (
             self.groups.objects.state(),
             self.groups.listing.lock().clone(),
@@ -70,16 +77,28 @@ impl Synchronizer<'_> {
         let plan = self.plan(&objects, &listing);
         self.groups.hooks.lock().replace(plan.held, Instant::now());
         self.groups.listing.lock().converging = plan.converging;
+        self.groups.metrics.set_groups(&plan.census);
         self.ask_about(plan.unregistered);
+        let mut sent_before = std::mem::take(&mut self.last_sent);
         for (object, status) in plan.changed {
+            let was_sent = sent_before.remove(&object.name_any()).as_ref() == Some(&status);
+            if was_sent && groups::is_pruned_copy(object.status.as_ref(), &status) {
+                self.last_sent.insert(object.name_any(), status);
+                continue;
+            }
             let patch = json!([
                 {"op": "test", "path": "/metadata/uid", "value": object.uid()},
                 {"op": "add", "path": "/status", "value": status},
             ]);
             let path = format!("{}/status", path(&object));
-            self.write(&object, Call::new(KIND, Method::PATCH, path, &patch))
-                .await;
+            if self
+                .write(&object, Call::new(KIND, Method::PATCH, path, &patch))
+                .await
+            {
+                self.last_sent.insert(object.name_any(), status);
+            }
         }
+        let discovers = self.groups.policy.discovers_groups;
         let cluster_id = self.groups.cloud.cluster_id().filter(|_| discovers);
         let Some((snapshot, cluster_id)) = listing.latest.zip(cluster_id) else {
             return;
@@ -97,7 +116,7 @@ impl Synchronizer<'_> {
         }
     }
 
-    fn plan(&self, objects: &[Arc<NodeGroup>], listing: &Listing) -> GroupPlan {
+    fn plan(&mut self, objects: &[Arc<NodeGroup>], listing: &Listing) -> GroupPlan {
         let Groups {
             fleet,
             cloud,
@@ -119,13 +138,17 @@ impl Synchronizer<'_> {
             let inquiry = cloud.inquire(Subscriber::Straggler(id.clone()));
             let answer = inquiry.answer(&Key::Id(id.clone()));
             let instances = answer.iter().flat_map(|answer| &answer.instances);
-            instances.for_each(|instance| claims.add_launch_time(instance));
+            instances.for_each(|instance| claims.add_unregistered(instance));
         }
+        (self.losses).note(&claims.nodes, listing.latest.as_deref(), Timestamp::now());
         let world = World {
             snapshot: listing.latest.as_deref(),
             stale: listing.is_stale(),
             nodes: &claims.nodes,
             launch_times: &claims.launch_times,
+            unregistered: &claims.unregistered,
+            lost_nodes: &self.losses.times,
+            startup_taints: &self.groups.policy.startup_taints,
             hooks: &hooks.lock(),
             ec2: cloud.aws().limiter.health(Quota::Instances),
             auto_scaling: cloud.aws().limiter.health(Quota::AutoScaling),
@@ -149,18 +172,19 @@ impl Synchronizer<'_> {
     }
 
     /// A write that fails or comes too soon is planned again by a later pass.
-    async fn write(&mut self, object: &NodeGroup, call: Call) {
+    async fn write(&mut self, object: &NodeGroup, call: Call) -> bool {
         if self.last_writes.contains_key(&object.name_any()) {
-            return;
+            return false;
         }
         let result = self.groups.api.write::<IgnoredAny>(call).await;
         // A new object should not wait for its first status.
         if result.is_err() || object.uid().is_some() {
             self.last_writes.insert(object.name_any(), Instant::now());
         }
-        if let Err(error @ (ApiError::Refused(_) | ApiError::Unavailable { .. })) = result {
+        if let Err(error @ (ApiError::Refused(_) | ApiError::Unavailable { .. })) = &result {
             warn_capped!(node_group = object.name_any(), %error, "cannot write a NodeGroup; retrying");
         }
+        result.is_ok()
     }
 }
 

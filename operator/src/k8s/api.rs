@@ -11,15 +11,15 @@ use kube::core::Status;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Fence;
 use super::patience::{Embargo, retry_after};
-use super::{Fence, protobuf};
 use crate::observe::{Health, Metrics};
 use crate::rate::TokenBucket;
 use crate::text::{capped, error_chain};
 
 /// A write takes milliseconds; this leaves room for an admission webhook's ten seconds.
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
-pub(super) const JSON: &str = "application/json";
+const JSON: &str = "application/json";
 
 pub struct Call {
     kind: &'static str,
@@ -106,13 +106,13 @@ impl Api {
             path,
             body: Vec::new(),
         };
-        from_json(&self.send(call, JSON).await?)
+        from_json(&self.send(call).await?)
     }
 
     pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
         self.embargo.wait().await;
         self.wait_for_turn().await;
-        let result = self.fenced(call, JSON).await;
+        let result = self.fenced(call).await;
         if let Err(ApiError::Unavailable { retry_after, .. }) = &result {
             self.embargo.extend(*retry_after);
         }
@@ -126,26 +126,12 @@ impl Api {
         }
     }
 
-    /// Asks for the answer as the protobuf message `P`.
-    pub async fn write_as<P, T>(&self, call: Call) -> Result<T, ApiError>
-    where
-        P: prost::Message + Default,
-        T: DeserializeOwned + From<P>,
-    {
-        let body = self.fenced(call, protobuf::ACCEPT).await?;
-        match protobuf::decode::<P>(&body) {
-            Some(Ok(message)) => Ok(message.into()),
-            Some(Err(error)) => Err(unavailable(error_chain(&error))),
-            None => from_json(&body),
-        }
-    }
-
-    pub(super) async fn fenced(&self, call: Call, accept: &'static str) -> Result<Bytes, ApiError> {
+    pub(super) async fn fenced(&self, call: Call) -> Result<Bytes, ApiError> {
         if !self.leads() {
             return Err(unavailable("this replica does not lead".to_owned()));
         }
         let kind = call.kind;
-        let result = self.send(call, accept).await;
+        let result = self.send(call).await;
         let outcome = match &result {
             Ok(_) => "ok",
             Err(ApiError::NotFound) => "not_found",
@@ -163,7 +149,6 @@ impl Api {
         Call {
             method, path, body, ..
         }: Call,
-        accept: &'static str,
     ) -> Result<Bytes, ApiError> {
         let content_type = match method {
             Method::PATCH => "application/json-patch+json",
@@ -173,7 +158,7 @@ impl Api {
             .method(method)
             .uri(path)
             .header(header::CONTENT_TYPE, content_type)
-            .header(header::ACCEPT, accept)
+            .header(header::ACCEPT, JSON)
             .body(body.into())
             .map_err(|error| ApiError::Refused(error_chain(&error)))?;
         let exchange = async {
@@ -195,7 +180,7 @@ impl Api {
     }
 }
 
-fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+pub(super) fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(|error| unavailable(error_chain(&error)))
 }
 
@@ -206,12 +191,8 @@ fn unavailable(message: String) -> ApiError {
     }
 }
 
-/// The message of a Status in either encoding, and how many causes it names.
+/// The message of a Status, and how many causes it names.
 fn read_status(body: &[u8]) -> Option<(String, usize)> {
-    if let Some(decoded) = protobuf::decode(body) {
-        let protobuf::Status { message, details } = decoded.ok()?;
-        return Some((message, details.map_or(0, |details| details.causes.len())));
-    }
     let Status {
         message, details, ..
     } = serde_json::from_slice(body).ok()?;

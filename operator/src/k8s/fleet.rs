@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube_runtime::watcher::{Error, Event};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 use super::Queue;
 use super::watch::{WatchClients, follow, overlapped, sequential};
 use super::wire::WireNode;
-use crate::model::{Census, Instance, Lane, Node, NodeName, Revision};
+use crate::model::{Census, Instance, Lane, Node, NodeName, Revision, STUCK_AFTER};
 use crate::observe::{Health, Timeline, warn_capped};
 use crate::plan::{History, Standing};
 use crate::text::error_chain;
@@ -232,7 +233,7 @@ impl Fleet {
     }
 
     pub fn census(&self) -> Census {
-        let state = self.state.lock();
+        let (state, stuck_before) = (self.state.lock(), Timestamp::now() - STUCK_AFTER);
         let mut census = Census {
             nodes: state.records.len(),
             ..Census::default()
@@ -244,6 +245,7 @@ impl Fleet {
                 Standing::Foreign => census.foreign += 1,
                 _ if record.node.is_uninitialized() => {
                     census.waiting += 1;
+                    census.stuck += usize::from(record.node.created_at < stuck_before);
                     let oldest = census.oldest_waiting.get_or_insert(record.node.created_at);
                     *oldest = record.node.created_at.min(*oldest);
                 }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::patience::Embargo;
+use crate::model::Bulletin;
 use crate::observe::{Health, warn_capped};
 use crate::plan::target::Scope;
 use crate::text::error_chain;
@@ -29,6 +30,8 @@ pub struct LeaseTerms {
     pub retry_period: Duration,
     /// Stated on the Lease, for the plugin.
     pub scope: Scope,
+    /// Likewise, and asked for at each renewal.
+    pub bulletin: Box<dyn Fn() -> Bulletin + Send + Sync>,
 }
 
 /// Whether this replica may write. Asked just before each write.
@@ -79,6 +82,8 @@ pub struct Elector {
     health: Arc<Health>,
     /// The Lease as we last wrote it, unless a call has failed since.
     held: Option<Lease>,
+    /// Our predecessor's last.
+    inherited: Bulletin,
 }
 
 enum Renewal {
@@ -107,6 +112,7 @@ impl Elector {
             fence,
             health,
             held: None,
+            inherited: Bulletin::default(),
         }
     }
 
@@ -238,8 +244,17 @@ impl Elector {
             spec: None,
         });
         let is_takeover = holder(&lease) != self.identity;
+        if is_takeover {
+            self.inherited = recent_bulletin(&lease).unwrap_or_default();
+        }
+        let bulletin = Bulletin {
+            holder: self.identity.clone(),
+            ..(self.settings.bulletin)().continuing(&self.inherited)
+        };
         let annotations = lease.metadata.annotations.get_or_insert_default();
         annotations.extend(self.settings.scope.annotations());
+        let bulletin = serde_json::to_string(&bulletin).map_err(kube::Error::SerdeError)?;
+        annotations.insert(Bulletin::ANNOTATION.into(), bulletin);
         let spec = lease.spec.get_or_insert_default();
         let now = MicroTime(Timestamp::now());
         if is_takeover {
@@ -269,6 +284,18 @@ impl Elector {
     fn call_deadline(&self) -> Duration {
         self.settings.renew_deadline / 2
     }
+}
+
+/// Only for dating an outage, so another host's clock will do.
+fn recent_bulletin(lease: &Lease) -> Option<Bulletin> {
+    let renewed_at = lease.spec.as_ref()?.renew_time.as_ref()?.0;
+    let text = lease
+        .metadata
+        .annotations
+        .as_ref()?
+        .get(Bulletin::ANNOTATION)?;
+    let is_recent = Timestamp::now().duration_since(renewed_at).as_mins() < 1;
+    serde_json::from_str(text).ok().filter(|_| is_recent)
 }
 
 fn holder(lease: &Lease) -> &str {

@@ -8,7 +8,6 @@ pub mod kubeconfig;
 mod lease;
 mod patch;
 mod patience;
-mod protobuf;
 mod proxy;
 mod queue;
 pub mod watch;

@@ -7,8 +7,7 @@ use muster_crds::names::{
 };
 use serde_json::{Value, json};
 
-use super::api::JSON;
-use super::protobuf::ProtobufNode;
+use super::api::from_json;
 use super::wire::WireNode;
 use super::{Api, ApiError, Call};
 use crate::model::{Node, Readiness, Revision, Taint};
@@ -24,8 +23,8 @@ impl Api {
     ) -> Result<Option<Revision>, ApiError> {
         let call = call(write, node, resource_version);
         Ok(match write {
-            Write::Delete(_) => self.fenced(call, JSON).await.map(|_| None)?,
-            _ => Some(self.write_as::<ProtobufNode, WireNode>(call).await?.into()),
+            Write::Delete(_) => self.fenced(call).await.map(|_| None)?,
+            _ => Some(from_json::<WireNode>(&self.fenced(call).await?)?.into()),
         })
     }
 

@@ -11,45 +11,47 @@ use kube::api::ObjectMeta;
 use muster_crds::names::{ANNOTATION_PROVIDED_NODE_IP, TAINT_SHUTDOWN, TAINT_UNINITIALIZED};
 use serde::Deserialize;
 
-use crate::model::{Node, Readiness, Revision, Taint};
+use crate::model::{Node, Readiness, Revision, Taint, barriers};
 
 /// A Node as the API server sends it.
 #[derive(Clone, Debug, Deserialize)]
 pub struct WireNode {
     #[serde(deserialize_with = "trimmed_metadata")]
-    pub(super) metadata: ObjectMeta,
+    metadata: ObjectMeta,
     #[serde(default)]
-    pub(super) spec: WireSpec,
+    spec: WireSpec,
     #[serde(default)]
-    pub(super) status: WireStatus,
+    status: WireStatus,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct WireSpec {
+struct WireSpec {
     #[serde(rename = "providerID")]
-    pub(super) provider_id: String,
-    pub(super) taints: Vec<WireTaint>,
+    provider_id: String,
+    taints: Vec<WireTaint>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub(super) struct WireTaint {
-    pub(super) key: String,
+struct WireTaint {
+    key: String,
+    #[serde(default)]
+    effect: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct WireStatus {
-    pub(super) addresses: Vec<NodeAddress>,
-    pub(super) conditions: Vec<WireCondition>,
+struct WireStatus {
+    addresses: Vec<NodeAddress>,
+    conditions: Vec<WireCondition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct WireCondition {
-    pub(super) r#type: String,
-    pub(super) status: String,
-    pub(super) last_heartbeat_time: Option<Timestamp>,
+struct WireCondition {
+    r#type: String,
+    status: String,
+    last_heartbeat_time: Option<Timestamp>,
 }
 
 fn trimmed_metadata<'de, D: serde::Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
@@ -87,6 +89,10 @@ impl From<WireNode> for Revision {
             mut status,
         }: WireNode,
     ) -> Self {
+        let barriers = barriers(
+            spec.taints.iter().map(|one| (&*one.key, &*one.effect)),
+            (status.conditions.iter()).map(|one| (&*one.r#type, &*one.status)),
+        );
         let ready_index = status.conditions.iter().position(|c| c.r#type == "Ready");
         let ready = ready_index.map(|index| status.conditions.swap_remove(index));
         let mut annotations = metadata.annotations;
@@ -113,6 +119,7 @@ impl From<WireNode> for Revision {
                 labels: metadata.labels.unwrap_or_default().into(),
                 annotations: annotations.map(Into::into),
                 taints: taints.collect(),
+                barriers,
                 provider_id: spec.provider_id,
                 addresses: status.addresses,
                 readiness: match ready.as_ref().map(|ready| ready.status.as_str()) {

@@ -1,6 +1,6 @@
 //! What AWS says, in types of our own.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -20,6 +20,7 @@ pub struct Instance {
     pub instance_type: String,
     pub zone: String,
     pub zone_id: String,
+    pub is_spot: bool,
     pub launched_at: Option<Timestamp>,
     /// When it was told to stop or terminate.
     pub ended_at: Option<Timestamp>,
@@ -57,6 +58,18 @@ impl Instance {
         self.clusters
             .iter()
             .any(|cluster| Some(cluster.as_str()) == cluster_id)
+    }
+
+    /// The first address of each family on each interface, the primary one first.
+    pub fn main_addresses(&self) -> Vec<IpAddr> {
+        let mut interfaces: Vec<&Interface> = self.interfaces.iter().collect();
+        interfaces.sort_by_key(|nic| (nic.position.is_none(), nic.position, &nic.ipv4));
+        let firsts = interfaces.into_iter().flat_map(|nic| {
+            let ipv4 = nic.ipv4.first().copied().map(IpAddr::from);
+            ipv4.into_iter()
+                .chain(nic.ipv6.first().copied().map(IpAddr::from))
+        });
+        firsts.collect()
     }
 
     pub fn is_going_away(&self) -> bool {
@@ -228,6 +241,8 @@ pub struct ScalingGroup {
 pub struct Member {
     pub id: InstanceId,
     pub phase: MemberPhase,
+    pub zone: String,
+    pub instance_type: String,
     /// How much of the desired capacity it stands for.
     pub weight: u32,
 }

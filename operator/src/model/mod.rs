@@ -1,5 +1,7 @@
 //! Plain data that every layer shares.
 
+mod barriers;
+mod bulletin;
 mod cloud;
 mod excerpt;
 mod node;
@@ -7,6 +9,8 @@ mod policy;
 mod selector;
 mod string_map;
 
+pub use barriers::*;
+pub use bulletin::*;
 pub use cloud::*;
 pub use excerpt::*;
 pub use node::*;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::NodeAddress;
 
 use super::StringMap;
@@ -10,6 +10,7 @@ use super::StringMap;
 pub type NodeName = Arc<str>;
 
 pub const INTERNAL_IP: &str = "InternalIP";
+pub const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -23,6 +24,8 @@ pub struct Node {
     pub annotations: Option<StringMap>,
     /// In the Node's order, since patches address them by index.
     pub taints: Vec<Taint>,
+    /// The keys of other taints that keep ordinary pods off. See `barriers`.
+    pub barriers: Box<[String]>,
     pub addresses: Vec<NodeAddress>,
     pub readiness: Readiness,
     /// Where the Ready condition stands in `status.conditions`.
@@ -84,11 +87,23 @@ pub struct Census {
     pub nodes: usize,
     pub foreign: usize,
     pub waiting: usize,
+    /// Those of `waiting` that have for longer than `STUCK_AFTER`.
+    pub stuck: usize,
     pub verified: usize,
     pub unverified: usize,
     pub mismatched: usize,
     pub deletions_held_back: usize,
     pub oldest_waiting: Option<Timestamp>,
+}
+
+/// One NodeGroup, counted for the metrics.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GroupCensus {
+    pub name: String,
+    pub stages: Vec<(&'static str, u32)>,
+    /// Instances that have gone without a Node for longer than any boot takes.
+    pub overdue: u32,
+    pub converged: bool,
 }
 
 /// The work queue's lanes, in order of service.

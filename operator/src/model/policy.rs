@@ -20,6 +20,20 @@ pub struct Policy {
     pub deletion_grace: Duration,
     /// Raises the cap on deletions for absence.
     pub max_deletions: usize,
+    /// Besides the well-known ones.
+    pub startup_taints: Vec<String>,
+}
+
+impl Policy {
+    pub fn flag_against_groups(&self) -> Option<&'static str> {
+        [
+            (self.initialize_only, "--initialize-only"),
+            (!self.controllers.groups, "--controllers"),
+            (!self.discovers_groups, "--node-selector"),
+        ]
+        .into_iter()
+        .find_map(|(applies, flag)| applies.then_some(flag))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,15 +4,17 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::model::Census;
+use crate::model::{Census, GroupCensus};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
+type NamedGauges<const N: usize> = Family<[(&'static str, String); N], Gauge>;
 type FloatGauge = Gauge<f64, AtomicU64>;
 
 /// Declares `Metrics` from lines of `field: Type = "name", "help";`, each with the metric's first
@@ -23,6 +25,8 @@ macro_rules! metrics {
     ($($vis:vis $field:ident: $kind:ty = $name:literal, $help:literal $(, $new:expr)?;)*) => {
         pub struct Metrics {
             registry: Registry,
+            /// Keeps a scrape from seeing series that are half replaced.
+            scrape: Mutex<()>,
             $($vis $field: $kind,)*
         }
 
@@ -31,14 +35,14 @@ macro_rules! metrics {
                 let mut registry = Registry::default();
                 $(let $field: $kind = metrics!(@new $($new)?);
                 registry.register($name, $help, $field.clone());)*
-                Self { registry, $($field,)* }
+                Self { registry, scrape: Mutex::default(), $($field,)* }
             }
         }
     };
 }
 
 metrics! {
-    leaders: Family<[(&'static str, String); 1], Gauge> = "leader_election_master_status",
+    leaders: NamedGauges<1> = "leader_election_master_status",
         "1 on the replica that acts, 0 on a standby";
     pub batch_size: Histogram = "muster_batch_size",
         "Instances asked about in one DescribeInstances call",
@@ -68,6 +72,13 @@ metrics! {
         "Calls a second that the limiter allows now";
     limiter_queue: Family<Labels<1>, Gauge> = "muster_limiter_queue",
         "Instances that wait for a call";
+    throttled: Family<Labels<1>, FloatGauge> = "muster_throttled_seconds",
+        "How long AWS has been throttling, or 0";
+    group_instances: NamedGauges<2> = "muster_group_instances",
+        "A NodeGroup's instances that have reached each stage";
+    group_overdue: NamedGauges<1> = "muster_group_overdue_instances",
+        "A NodeGroup's instances that have had no Node for ten minutes";
+    group_converged: NamedGauges<1> = "muster_group_converged", "1 if the NodeGroup has converged";
     gateway_requests: Family<Labels<2>, Counter> = "muster_gateway_requests",
         "Requests to the gateway that have ended";
     pub gateway_duration: Histogram = "muster_gateway_request_duration_seconds",
@@ -78,6 +89,7 @@ metrics! {
     gateway_records: Gauge = "muster_gateway_records", "Records that the gateway keeps or awaits";
     nodes: Gauge = "muster_nodes", "Nodes that match --node-selector";
     waiting: Gauge = "muster_nodes_waiting", "Nodes that wait to be initialised";
+    stuck: Gauge = "muster_nodes_stuck", "Nodes that have waited over five minutes for that";
     verified: Gauge = "muster_nodes_verified", "Initialised Nodes that agree with EC2";
     unverified: Gauge = "muster_nodes_unverified", "Initialised Nodes that EC2 has not confirmed";
     mismatched: Gauge = "muster_nodes_mismatched", "Nodes that contradict EC2 beyond correction";
@@ -151,6 +163,31 @@ impl Metrics {
         }
     }
 
+    pub fn set_throttled(&self, bucket: &'static str, lasted: Duration) {
+        (self.throttled.get_or_create(&[("bucket", bucket)])).set(lasted.as_secs_f64());
+    }
+
+    /// Replaces every group's series, so that one that is gone has none.
+    pub fn set_groups(&self, groups: &[GroupCensus]) {
+        let _whole = self.scrape.lock();
+        self.group_instances.clear();
+        self.group_overdue.clear();
+        self.group_converged.clear();
+        for group in groups {
+            let name = [("group", group.name.clone())];
+            for (stage, count) in &group.stages {
+                let labels = [name[0].clone(), ("stage", (*stage).to_owned())];
+                (self.group_instances.get_or_create(&labels)).set((*count).into());
+            }
+            (self.group_overdue.get_or_create(&name)).set(group.overdue.into());
+            (self.group_converged.get_or_create(&name)).set(group.converged.into());
+        }
+    }
+
+    pub fn open_gateway_requests(&self) -> u64 {
+        self.gateway_open.get().unsigned_abs()
+    }
+
     pub fn gateway_requests(&self, action: &'static str, outcome: &'static str) -> Counter {
         (self.gateway_requests).get_or_create_owned(&[("action", action), ("outcome", outcome)])
     }
@@ -165,6 +202,7 @@ impl Metrics {
         for (gauge, count) in [
             (&self.nodes, census.nodes),
             (&self.waiting, census.waiting),
+            (&self.stuck, census.stuck),
             (&self.verified, census.verified),
             (&self.unverified, census.unverified),
             (&self.mismatched, census.mismatched),
@@ -181,7 +219,7 @@ impl Metrics {
 
     /// In the OpenMetrics text format.
     pub fn encode(&self) -> String {
-        let mut text = String::new();
+        let (mut text, _whole) = (String::new(), self.scrape.lock());
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a String takes any text");
         text

@@ -11,6 +11,7 @@ use crate::model::{INTERNAL_IP, Instance, Interface, IpFamily, Node};
 use crate::text::capped;
 
 const HOSTNAME: &str = "Hostname";
+const MAX_NAMED_ADDRESSES: usize = 4;
 
 pub struct Addresses {
     pub list: Vec<NodeAddress>,
@@ -41,7 +42,11 @@ pub fn addresses(
             chosen.push(entry(INTERNAL_IP, &text));
             advice = Some(Diagnosis::NodeIpOutsideFamilies(text));
         } else {
-            return Err(Diagnosis::NodeIpNotOwned(text, instance.id.clone()));
+            return Err(Diagnosis::NodeIpNotOwned(
+                text,
+                instance.id.clone(),
+                owned(instance),
+            ));
         }
     }
     list.retain(|entry| chosen.iter().all(|first| first.type_ != entry.type_));
@@ -123,6 +128,18 @@ fn owns(instance: &Instance, ip: IpAddr) -> bool {
         IpAddr::V4(ip) => nic.ipv4.contains(&ip),
         IpAddr::V6(ip) => nic.ipv6.contains(&ip),
     })
+}
+
+/// Without the secondary addresses, which a CNI changes all the time: this ends up on the Node.
+fn owned(instance: &Instance) -> String {
+    let addresses = instance.main_addresses();
+    let named = addresses.iter().take(MAX_NAMED_ADDRESSES);
+    let named = Vec::from_iter(named.map(IpAddr::to_string)).join(", ");
+    match addresses.len() {
+        0 => "no address".to_owned(),
+        1..=MAX_NAMED_ADDRESSES => named,
+        count => format!("{named} and {} more", count - MAX_NAMED_ADDRESSES),
+    }
 }
 
 fn entry(kind: &str, address: &str) -> NodeAddress {

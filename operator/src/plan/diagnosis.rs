@@ -22,7 +22,8 @@ pub enum Diagnosis {
     ClusterIdUnknown,
     NoInternalIp,
     InvalidNodeIp(String),
-    NodeIpNotOwned(String, InstanceId),
+    /// The node IP, the instance, and what it does own.
+    NodeIpNotOwned(String, InstanceId, String),
     NodeIpOutsideFamilies(String),
     InvalidTags(String),
     UnprovenIdentity,
@@ -134,10 +135,10 @@ impl fmt::Display for Diagnosis {
                 "The node IP {text:?} is not one address, or one of each family. Correct the \
                  kubelet's --node-ip."
             ),
-            Self::NodeIpNotOwned(ip, id) => write!(
+            Self::NodeIpNotOwned(ip, id, owned) => write!(
                 out,
-                "Instance {id} does not own the node IP {ip}. Correct the kubelet's --node-ip; if \
-                 the providerID is wrong, delete the Node and restart the kubelet."
+                "Instance {id} does not own the node IP {ip}; it has {owned}. Correct the kubelet's \
+                 --node-ip; if the providerID is wrong, delete the Node and restart the kubelet."
             ),
             Self::NodeIpOutsideFamilies(ip) => write!(
                 out,

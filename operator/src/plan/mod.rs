@@ -16,6 +16,7 @@ mod selector;
 pub mod target;
 #[cfg(test)]
 pub mod tests;
+pub mod waiting;
 mod write;
 
 use std::sync::Arc;

@@ -55,6 +55,7 @@ impl Leader<'_> {
                 TermEnd::Deposed(why) => tracing::warn!("{why}; standing by"),
             }
             self.metrics.set_leader(&flags.election.name, false);
+            self.metrics.set_groups(&[]);
             self.fleet.stop_work();
             self.cloud.stand_by();
         }
@@ -158,7 +159,8 @@ impl Leader<'_> {
                 cloud(),
                 fleet,
                 client,
-                policy.discovers_groups,
+                policy.clone(),
+                self.metrics.clone(),
             ));
         }
     }

@@ -1,5 +1,6 @@
 //! The life of the process: start, stand by, lead, stop. Here is what every replica runs.
 
+mod bulletin;
 mod leader;
 
 use std::sync::{Arc, OnceLock};
@@ -73,6 +74,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     };
     probes.cloud.get_or_init(|| cloud.clone());
     tasks.spawn(cloud.clone().look_up(Subject::Instance));
+    tasks.spawn(cloud.clone().report_throttling());
     if let Some(listener) = gateway_listener {
         tasks.spawn(cloud.clone().look_up(Subject::Interfaces));
         tasks.spawn(gateway::serve(
@@ -95,6 +97,12 @@ pub async fn run(settings: Settings) -> Result<()> {
             region: Some(cloud.region().into()),
             selector: flags.node_selector.clone(),
         },
+        bulletin: bulletin::source(
+            settings.policy.clone(),
+            fleet.clone(),
+            cloud.clone(),
+            metrics.clone(),
+        ),
     };
     // In a dry run the fence stays shut, so not even a bug can write.
     let elector = (election.enabled && !flags.dry_run)

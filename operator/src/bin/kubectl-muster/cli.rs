@@ -3,8 +3,12 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use muster_crds::labels::is_dns_subdomain;
+use muster_operator::taint_key;
+
+use crate::tolerance::Share;
 
 /// Keeps sums of durations far from overflowing.
 const MAX_DURATION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -31,11 +35,13 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each group's way from launch to Ready, and whether AWS is throttling
+    /// Say what holds the most nodes, and show each group's way from launch to Ready
     Status {
         /// Keep running, and print again at each change
         #[arg(short, long)]
         watch: bool,
+        #[command(flatten)]
+        focus: Focus,
     },
     /// Succeed when every group has its nodes, all usable, and no critical pod is unready
     Validate(ValidateOptions),
@@ -44,6 +50,8 @@ pub enum Command {
         /// A Node's name, an instance id or a providerID
         #[arg(value_name = "NODE|INSTANCE-ID")]
         subject: String,
+        #[command(flatten)]
+        taints: StartupTaints,
     },
     /// Forecast how long AWS's quotas will make a scale-up take, and say what removes each wait
     Preflight(crate::preflight::Options),
@@ -113,6 +121,30 @@ pub struct ValidateOptions {
     /// which the operator may take a minute to notice
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub min_nodes: u64,
+    /// Pass once this share of the nodes is usable, such as 99%
+    #[arg(long, visible_alias = "tolerance", value_name = "PERCENT")]
+    pub min_usable: Option<Share>,
+    /// List every affected Node and pod, and not only the oldest
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub focus: Focus,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Focus {
+    /// Only this NodeGroup, or the one that follows this Auto Scaling group. Can be repeated
+    #[arg(long = "group", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub groups: Vec<String>,
+    #[command(flatten)]
+    pub taints: StartupTaints,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct StartupTaints {
+    /// Taints that mean "still starting", besides the well-known ones and the operator's
+    #[arg(long = "startup-taints", value_name = "KEY,...", value_delimiter = ',', value_parser = taint_key)]
+    pub keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

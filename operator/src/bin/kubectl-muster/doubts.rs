@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
+use crate::aws::{Service, Trouble};
 use crate::blocker::{Blocker, Example};
 use crate::cluster::{Cluster, State};
 use crate::records::GroupRecord;
-use crate::text::whole_seconds;
+use crate::text::{printable, whole_seconds};
 
 const READ_THE_LOG: &str =
     "`kubectl logs -n kube-system -l app.kubernetes.io/name=muster-operator`";
@@ -22,24 +23,57 @@ pub fn doubts(cluster: &Cluster, now: Timestamp) -> Vec<Blocker> {
         )];
     }
     let mut doubts = Vec::from_iter(no_leader(cluster, now));
+    let is_known = |name: &&String| cluster.groups.items.values().any(|one| one.goes_by(name));
     if cluster.groups.items.is_empty() {
-        doubts.push(Blocker::general(
-            "NoNodeGroups",
-            format!(
-                "There is no NodeGroup. The operator makes one for each Auto Scaling group with \
-                 the tag kubernetes.io/cluster/<cluster id>, unless it runs with \
-                 --initialize-only or lacks autoscaling:DescribeAutoScalingGroups. See \
-                 {READ_THE_LOG}."
-            ),
-        ));
+        let message = format!("There is no NodeGroup. {}", why_no_groups(cluster, now));
+        doubts.push(Blocker::general("NoNodeGroups", message));
+    } else if let Some(name) = cluster.focus.groups.iter().find(|name| !is_known(name)) {
+        let message = format!(
+            "No NodeGroup is called {:?} or follows a group of that name. See `kubectl get nodegroups`.",
+            printable(name)
+        );
+        doubts.push(Blocker::general("NoSuchGroup", message));
     }
-    let doubted: Vec<_> = cluster.groups.items.values().filter_map(doubt).collect();
+    let doubted: Vec<_> = cluster.chosen_groups().filter_map(doubt).collect();
     for kind in Doubt::ALL {
         let examples = doubted.iter().filter(|(doubt, _)| *doubt == kind);
         let examples = examples.map(|(_, example)| example.clone()).collect();
         doubts.extend(Blocker::of(&format!("{kind:?}"), &kind.message(), examples));
     }
     doubts
+}
+
+fn why_no_groups(cluster: &Cluster, now: Timestamp) -> String {
+    let Some(bulletin) = cluster.bulletin(now) else {
+        return format!(
+            "The operator makes one for each Auto Scaling group with the tag \
+             kubernetes.io/cluster/<cluster id>, unless it runs with --initialize-only or lacks \
+             autoscaling:DescribeAutoScalingGroups. See {READ_THE_LOG}."
+        );
+    };
+    if let Some(flag) = &bulletin.no_groups_because {
+        return format!("The operator makes none because of its {flag}.");
+    }
+    let trouble = |service: Service| service.trouble(cluster, now);
+    match (&bulletin.cluster_id, trouble(Service::AutoScaling)) {
+        (
+            _,
+            Some(Trouble {
+                message, advice, ..
+            }),
+        ) => {
+            format!("The operator cannot list the groups: {message} {advice}")
+        }
+        (Some(id), None) => format!(
+            "The operator has not found an Auto Scaling group with the tag kubernetes.io/cluster/{id}. It looks once a minute."
+        ),
+        (None, None) => format!(
+            "The operator has yet to learn the cluster's id from its own instance's tags. {} --cluster-id gives it.",
+            trouble(Service::Ec2)
+                .map(|one| one.message)
+                .unwrap_or_default()
+        ),
+    }
 }
 
 pub fn unreadable(cluster: &Cluster) -> Option<Blocker> {
@@ -49,8 +83,8 @@ pub fn unreadable(cluster: &Cluster) -> Option<Blocker> {
     })
 }
 
-fn no_leader(cluster: &Cluster, now: Timestamp) -> Option<Blocker> {
-    if cluster.lease.state == State::Unwatched || cluster.leader(now).is_some() {
+pub fn no_leader(cluster: &Cluster, now: Timestamp) -> Option<Blocker> {
+    if !cluster.lacks_leader(now) {
         return None;
     }
     let (why, hint) = match cluster.lease.items.values().next() {

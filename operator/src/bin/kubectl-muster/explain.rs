@@ -12,7 +12,7 @@ use muster_operator::LeftAlone;
 use serde::Serialize;
 
 use crate::blocker::Blocker;
-use crate::cli::Output;
+use crate::cli::{Focus, Output, StartupTaints};
 use crate::cluster::Cluster;
 use crate::connect::{Connection, describe};
 use crate::doubts::doubts;
@@ -31,8 +31,17 @@ struct Explanation<'a> {
     node: Option<&'a str>,
     instance_id: Option<&'a str>,
     group: Option<&'a str>,
+    zone: Option<String>,
+    instance_type: Option<String>,
+    address: Option<String>,
+    /// Known only of an instance that has not registered.
+    spot: Option<bool>,
     timeline: [Milestone; 5],
+    /// Whether an ordinary pod can be scheduled, cordons and lasting taints aside.
+    usable: bool,
+    cordoned: bool,
     waiting_for: Option<Hold>,
+    waiting_since: Option<Timestamp>,
     /// Newest first.
     warnings: Vec<Warning>,
     notes: Vec<String>,
@@ -48,8 +57,17 @@ struct Warning {
     message: String,
 }
 
-pub async fn run(connection: &Connection, name: &str, output: Output) -> Result<bool> {
-    let mut watches = Watches::new(connection).with_nodes();
+pub async fn run(
+    connection: &Connection,
+    name: &str,
+    taints: StartupTaints,
+    output: Output,
+) -> Result<bool> {
+    let focus = Focus {
+        taints,
+        ..Focus::default()
+    };
+    let mut watches = Watches::new(connection).focused_on(focus).with_nodes();
     watches.load(false).await?;
     let (cluster, now) = (&watches.cluster, watches.now());
     let Some(subject) = Subject::find(cluster, name) else {
@@ -71,14 +89,27 @@ pub async fn run(connection: &Connection, name: &str, output: Output) -> Result<
             cause: "LeftAlone".into(),
             message: scope::in_words(why).into(),
         }),
-        _ => subject.hold(warned),
+        _ => subject.hold(warned, now),
     };
     warnings.truncate(MAX_WARNINGS);
+    let (node, listed) = (subject.node, subject.unregistered);
     let report = Explanation {
         node: subject.node.map(|node| node.name.as_str()),
         instance_id: subject.instance_id(),
         group: subject.group,
+        zone: node.map_or(listed.map(|one| one.zone.clone()), NodeRecord::zone),
+        instance_type: node.map_or(
+            listed.map(|one| one.instance_type.clone()),
+            NodeRecord::instance_type,
+        ),
+        address: node.map_or(listed.and_then(|one| one.address.clone()), |node| {
+            node.address.clone()
+        }),
+        spot: listed.and_then(|one| one.spot),
         timeline: subject.steps(),
+        usable: node.is_some_and(|node| cluster.is_usable(node)),
+        cordoned: node.is_some_and(|node| node.cordoned),
+        waiting_since: (waiting_for.as_ref()).and_then(|hold| subject.held_since(&hold.cause)),
         waiting_for,
         warnings,
         notes: subject
@@ -127,6 +158,20 @@ fn warning(event: Event) -> Warning {
 
 fn notes(cluster: &Cluster, node: &NodeRecord, left_alone: Option<LeftAlone>) -> Vec<String> {
     let mut notes = Vec::from_iter(left_alone.map(|why| scope::in_words(why).into()));
+    if node.cordoned {
+        notes.push("It is cordoned, so it takes no new pod until `kubectl uncordon`.".into());
+    }
+    let lasting = node
+        .barriers
+        .iter()
+        .filter(|key| !cluster.is_startup_taint(key));
+    let lasting = Vec::from_iter(lasting.map(String::as_str)).join(", ");
+    if !lasting.is_empty() {
+        notes.push(format!(
+            "It takes only pods that tolerate {}.",
+            printable(&lasting)
+        ));
+    }
     let mut others = cluster
         .nodes
         .items
@@ -184,18 +229,34 @@ fn render(report: &Explanation, now: Timestamp) -> String {
         ("Node:", report.node),
         ("Instance:", report.instance_id),
         ("Group:", report.group),
+        ("Zone:", report.zone.as_deref()),
+        ("Type:", report.instance_type.as_deref()),
+        ("Address:", report.address.as_deref()),
+        (
+            "Spot:",
+            report.spot.map(|spot| if spot { "yes" } else { "no" }),
+        ),
     ];
     let names = names
         .iter()
         .filter_map(|(label, name)| Some(format!("{label:10}{}\n", (*name)?)));
     let mut text = names.collect::<String>() + "\n";
-    text += &(table(&rows(&report.timeline)).join("\n") + "\n\n");
+    let mut rows = rows(&report.timeline);
+    rows.push(vec![
+        "Usable".into(),
+        if report.usable { "yes" } else { "no" }.into(),
+    ]);
+    text += &(table(&rows).join("\n") + "\n\n");
+    let lasted = (report.waiting_since)
+        .map(|time| format!(", for {}", span(now.duration_since(time).as_secs())));
     text += &match &report.waiting_for {
         Some(hold) => format!(
-            "Waiting: {}\n{}",
+            "Waiting: {}{}\n{}",
             hold.cause,
+            lasted.unwrap_or_default(),
             paragraph("  ", &hold.message)
         ),
+        None if report.cordoned => "Waiting for nothing, but cordoned.\n".into(),
         None => "Waiting for nothing: the Node is usable.\n".into(),
     };
     for note in &report.notes {
@@ -213,7 +274,7 @@ fn render(report: &Explanation, now: Timestamp) -> String {
         if report
             .waiting_for
             .as_ref()
-            .is_none_or(|hold| hold.message != warning.message)
+            .is_none_or(|hold| hold.message != warning.message && hold.cause != warning.reason)
         {
             text += &paragraph("      ", &warning.message);
         }

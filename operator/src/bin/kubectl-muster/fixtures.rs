@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use muster_crds::InstanceId;
 use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroupStatus, Reason, Stage, Straggler};
+use muster_operator::Bulletin;
 
 use crate::cluster::{Cluster, Mirror, State};
 use crate::records::{GroupRecord, LeaseRecord, NodeRecord};
@@ -40,6 +41,7 @@ pub fn good_cluster(size: u32) -> Cluster {
         renewed_at: Some(NOW),
         duration: SignedDuration::from_secs(15),
         scope: None,
+        bulletin: None,
     };
     let nodes = (0..size).map(|index| {
         let node = NodeRecord {
@@ -66,6 +68,15 @@ fn live<T>(items: impl IntoIterator<Item = (String, T)>) -> Mirror<T> {
         state: State::Live,
         items: items.into_iter().collect(),
     }
+}
+
+pub fn bulletin(cluster: &mut Cluster) -> &mut Bulletin {
+    let lease = cluster.lease.items.get_mut("lease").unwrap();
+    lease.bulletin.get_or_insert_with(|| Bulletin {
+        holder: "leader".into(),
+        cluster_id: Some("prod".into()),
+        ..Bulletin::default()
+    })
 }
 
 pub fn group(cluster: &mut Cluster) -> &mut GroupRecord {

@@ -6,6 +6,8 @@
 // These macros panic when they cannot write.
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
+mod affected;
+mod aws;
 mod blocker;
 mod cli;
 mod cluster;
@@ -15,6 +17,7 @@ mod explain;
 #[cfg(test)]
 mod fixtures;
 mod gateway;
+mod headline;
 mod kops;
 mod pairing;
 mod pause;
@@ -25,6 +28,7 @@ mod scope;
 mod status;
 mod text;
 mod timeline;
+mod tolerance;
 mod validate;
 mod verdict;
 mod watches;
@@ -56,9 +60,13 @@ async fn main() -> ExitCode {
 async fn run(cli: Cli) -> anyhow::Result<bool> {
     let connection = connect::Connection::open(&cli.connection).await?;
     match cli.command {
-        Command::Status { watch } => status::run(&connection, watch, cli.output).await,
+        Command::Status { watch, focus } => {
+            status::run(&connection, watch, focus, cli.output).await
+        }
         Command::Validate(options) => validate::run(&connection, &options, cli.output).await,
-        Command::Explain { subject } => explain::run(&connection, &subject, cli.output).await,
+        Command::Explain { subject, taints } => {
+            explain::run(&connection, &subject, taints, cli.output).await
+        }
         Command::Preflight(options) => preflight::run(&connection, &options, cli.output).await,
         Command::Gateway(command) => gateway::run(&connection, &command, cli.output).await,
     }

@@ -9,7 +9,7 @@ use muster_operator::Scope;
 
 use crate::cluster::Cluster;
 use crate::kops::node_of;
-use crate::records::unready_state;
+use crate::records::{NodeRecord, unready_state};
 
 const CRITICAL_PRIORITY_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
 
@@ -19,6 +19,7 @@ pub struct UnreadyPod {
     pub name: String,
     pub node: Option<String>,
     pub created_at: Option<Timestamp>,
+    pub unready_since: Option<Timestamp>,
     pub state: String,
     pub failed: bool,
     /// The end of its grace period, if it is being deleted.
@@ -38,7 +39,11 @@ impl UnreadyPod {
         if phase == Some("Succeeded") || (failed && !pod.owner_references().is_empty()) {
             return None;
         }
+        let conditions = pod.status.iter().flat_map(|status| &status.conditions);
+        let ready = conditions.flatten().find(|one| one.type_ == "Ready");
+        let changed_at = ready.and_then(|one| one.last_transition_time.clone());
         Some(Self {
+            unready_since: changed_at.or(pod.creation_timestamp()).map(|time| time.0),
             state: unready_state(&pod)?,
             name: format!("{}/{}", pod.namespace()?, pod.name_any()),
             node: node_of(spec),
@@ -56,11 +61,18 @@ pub fn awaited_and_not<'a>(
     now: Timestamp,
 ) -> (Vec<&'a UnreadyPod>, Vec<&'a UnreadyPod>) {
     let stragglers: BTreeSet<_> = cluster.stragglers().flat_map(|(_, s)| &s.node).collect();
+    // Its pods wait for it. If it is a chosen group's, that group fails for it anyway.
+    let is_anothers_trouble = |node: &NodeRecord| {
+        cluster.is_focused() && !stragglers.contains(&node.name) && !cluster.is_usable(node)
+    };
     let node_counts = |name: &String| {
         cluster.nodes.items.get(name).is_some_and(|node| {
             // No group waits for it, so it is leaving one, or on its way into a warm pool.
             let departed = node.silent && !stragglers.contains(name);
-            !node.stopped && !departed && scope.leaves_alone(node.claim()).is_none()
+            !node.stopped
+                && !departed
+                && !is_anothers_trouble(node)
+                && scope.leaves_alone(node.claim()).is_none()
         })
     };
     cluster.pods.items.values().partition(|pod| {

@@ -1,14 +1,16 @@
 //! What is kept of each object. Kubelets write much of it, so text is made printable on the way in.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
-use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason, Straggler};
+use muster_crds::node_group::{CONDITION_CONVERGED, NodeGroup, NodeGroupStatus, Reason};
 use muster_crds::{InstanceId, ProviderId, names};
-use muster_operator::{Claim, Scope, StringMap};
+use muster_operator::{Bulletin, Claim, Scope, StringMap, barriers};
 
 use crate::scope;
 use crate::text::printable;
@@ -48,8 +50,16 @@ impl GroupRecord {
                 condition.reason = printable(&condition.reason);
                 condition.message = printable(&condition.message);
             }
-            let counts = status.straggler_counts.iter();
-            status.straggler_counts = counts.map(|(key, n)| (printable(key), *n)).collect();
+            make_keys_printable(&mut status.straggler_counts);
+            if let Some(unregistered) = &mut status.unregistered {
+                make_keys_printable(&mut unregistered.zones);
+                make_keys_printable(&mut unregistered.instance_types);
+                for instance in unregistered.instances.values_mut() {
+                    instance.zone = printable(&instance.zone);
+                    instance.instance_type = printable(&instance.instance_type);
+                    instance.address = instance.address.as_deref().map(printable);
+                }
+            }
         }
         Self {
             name: group.name_any(),
@@ -60,10 +70,18 @@ impl GroupRecord {
         }
     }
 
+    pub fn goes_by(&self, name: &str) -> bool {
+        self.name == name || self.auto_scaling_group == name
+    }
+
     pub fn converged(&self) -> Option<&Condition> {
         let mut conditions = self.status.as_ref()?.conditions.iter();
         conditions.find(|condition| condition.type_ == CONDITION_CONVERGED)
     }
+}
+
+fn make_keys_printable(counts: &mut BTreeMap<String, u32>) {
+    *counts = counts.iter().map(|(key, n)| (printable(key), *n)).collect();
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -90,6 +108,13 @@ pub struct NodeRecord {
     pub initialized_from: Option<String>,
     pub verified_at: Option<Timestamp>,
     pub mismatch: Option<Mismatch>,
+    pub mismatched_at: Option<Timestamp>,
+    pub address: Option<String>,
+    pub cordoned: bool,
+    /// The keys of the other taints that keep ordinary pods off.
+    pub barriers: Box<[String]>,
+    pub network_lost_at: Option<Timestamp>,
+    pub taints_changed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +141,11 @@ impl NodeRecord {
                 .and_then(InstanceId::parse),
         };
         let conditions = node.status.iter().flat_map(|status| &status.conditions);
-        let condition = conditions.flatten().find(|c| c.type_ == "Ready");
+        let conditions = conditions.flatten();
+        let condition = conditions.clone().find(|c| c.type_ == "Ready");
+        let network_lost =
+            (conditions.clone()).find(|c| c.type_ == "NetworkUnavailable" && c.status == "True");
+        let mut addresses = node.status.iter().flat_map(|s| &s.addresses).flatten();
         let ready = condition.is_some_and(|condition| condition.status == "True");
         Self {
             name: node.name_any(),
@@ -148,7 +177,30 @@ impl NodeRecord {
             initialized_from: annotation(names::ANNOTATION_INITIALIZED_FROM).map(printable),
             verified_at: time(names::ANNOTATION_VERIFIED_AT),
             mismatch: annotation(names::ANNOTATION_MISMATCH).map(Mismatch::parse),
+            mismatched_at: written_at(
+                &node,
+                &["metadata", "annotations", names::ANNOTATION_MISMATCH],
+            ),
+            taints_changed_at: written_at(&node, &["spec", "taints"]),
+            address: (addresses.find(|one| one.type_ == "InternalIP"))
+                .map(|one| printable(&one.address)),
+            cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            barriers: barriers(
+                taints.into_iter().flatten().map(|t| (&*t.key, &*t.effect)),
+                conditions.map(|c| (&*c.type_, &*c.status)),
+            ),
+            network_lost_at: network_lost.and_then(|c| Some(c.last_transition_time.as_ref()?.0)),
         }
+    }
+
+    /// The providerID has it before the label does.
+    pub fn zone(&self) -> Option<String> {
+        let labelled = self.labels.get(names::LABEL_ZONE).map(printable);
+        labelled.or_else(|| Some(printable(&ProviderId::parse(&self.provider_id)?.zone?)))
+    }
+
+    pub fn instance_type(&self) -> Option<String> {
+        self.labels.get(names::LABEL_INSTANCE_TYPE).map(printable)
     }
 
     pub fn claim(&self) -> Claim<'_> {
@@ -162,11 +214,13 @@ impl NodeRecord {
     }
 }
 
-/// The operator's message, unless the Node says better why it is not Ready.
-pub fn advice(straggler: &Straggler, node: Option<&NodeRecord>) -> String {
-    let not_ready = node.filter(|_| straggler.reason == Reason::NotReady);
-    let because = not_ready.and_then(|node| node.not_ready_because.as_ref());
-    because.unwrap_or(&straggler.message).clone()
+/// When the field's owner last changed the Node. Nothing else records when the field was set.
+fn written_at(node: &Node, path: &[&str]) -> Option<Timestamp> {
+    node.managed_fields().iter().find_map(|entry| {
+        let owned = &entry.fields_v1.as_ref()?.0;
+        (path.iter()).try_fold(owned, |fields, name| fields.get(format!("f:{name}")))?;
+        Some(entry.time.as_ref()?.0)
+    })
 }
 
 impl Mismatch {
@@ -225,15 +279,19 @@ pub struct LeaseRecord {
     pub renewed_at: Option<Timestamp>,
     pub duration: SignedDuration,
     pub scope: Option<Scope>,
+    pub bulletin: Option<Bulletin>,
 }
 
 impl LeaseRecord {
     pub fn trim(lease: Lease) -> Self {
         let scope = scope::published(lease.annotations());
+        let bulletin = lease.annotations().get(Bulletin::ANNOTATION);
+        let bulletin = bulletin.and_then(|text| serde_json::from_str(text).ok());
         let spec = lease.spec.unwrap_or_default();
         let holder = spec.holder_identity.filter(|holder| !holder.is_empty());
         Self {
             scope,
+            bulletin: bulletin.map(printable_bulletin),
             holder: holder.as_deref().map(printable),
             renewed_at: spec.renew_time.map(|time| time.0),
             duration: SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into()),
@@ -244,6 +302,18 @@ impl LeaseRecord {
         let live = now.duration_since(self.renewed_at?) <= self.duration;
         self.holder.as_deref().filter(|_| live)
     }
+}
+
+fn printable_bulletin(mut bulletin: Bulletin) -> Bulletin {
+    let waiting = bulletin.waiting.iter_mut();
+    let texts = waiting.flat_map(|one| [&mut one.reason, &mut one.message]);
+    let texts = texts
+        .chain(&mut bulletin.cluster_id)
+        .chain(&mut bulletin.no_groups_because);
+    texts
+        .chain([&mut bulletin.holder])
+        .for_each(|text| *text = printable(text));
+    bulletin
 }
 
 #[cfg(test)]

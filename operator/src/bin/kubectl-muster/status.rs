@@ -1,4 +1,4 @@
-//! `status`: each group's funnel from launch to Ready.
+//! `status`: what holds the most nodes, and each group's funnel from launch to Ready.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
@@ -8,12 +8,15 @@ use jiff::Timestamp;
 use muster_crds::node_group::{ApiHealth, NodeGroupStatus};
 use serde::Serialize;
 
+use crate::aws::Service;
 use crate::blocker::Blocker;
-use crate::cli::Output;
-use crate::cluster::Cluster;
+use crate::cli::{Focus, Output};
+use crate::cluster::{Cluster, State};
 use crate::connect::Connection;
-use crate::doubts::doubts;
+use crate::doubts::{doubts, unreadable};
+use crate::headline::{Headline, headline};
 use crate::text::{self, paragraph, span, table, whole_seconds};
+use crate::verdict::cordons;
 use crate::watches::Watches;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -32,6 +35,7 @@ const FUNNEL: [(&str, Count); 7] = [
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Overview<'a> {
+    headline: Option<Headline>,
     groups: Vec<Group<'a>>,
     totals: BTreeMap<&'static str, u64>,
     straggler_counts: BTreeMap<&'a str, u64>,
@@ -40,6 +44,7 @@ struct Overview<'a> {
     leader: Option<&'a str>,
     /// Why the figures may be missing or old.
     problems: Vec<Blocker>,
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -52,51 +57,55 @@ struct Group<'a> {
     state: &'a str,
 }
 
-pub async fn run(connection: &Connection, watch: bool, output: Output) -> Result<bool> {
-    let mut watches = Watches::new(connection);
+pub async fn run(
+    connection: &Connection,
+    watch: bool,
+    focus: Focus,
+    output: Output,
+) -> Result<bool> {
+    let mut watches = Watches::new(connection).focused_on(focus);
     watches.load(watch).await?;
-    if !watch {
-        let report = report(&watches.cluster, watches.now());
-        text::print(&match output {
-            Output::Json => text::json(&report)?,
-            Output::Table => render(&report, watches.now()),
-        })?;
-        return Ok(!report.groups.is_empty());
-    }
-    let clear = if std::io::stdout().is_terminal() {
-        CLEAR_SCREEN
-    } else {
-        ""
-    };
+    let is_terminal = std::io::stdout().is_terminal();
     let mut shown = String::new();
     loop {
-        let now = watches.now();
-        let report = report(&watches.cluster, now);
-        let frame = match output {
-            Output::Json => serde_json::to_string(&report)?,
-            Output::Table => render(&report, now),
-        };
-        if frame != shown {
-            let heading = match output {
-                Output::Json => String::new(),
-                Output::Table => format!("{clear}{}\n", whole_seconds(now)),
-            };
-            if !text::print(&format!("{heading}{frame}\n"))? {
-                return Ok(true);
-            }
-            shown = frame;
+        // The larger lists are not asked of a server that cannot give the small ones.
+        if watches.cluster.nodes.state == State::Unwatched && unreadable(&watches.cluster).is_none()
+        {
+            watches = watches.and_if_possible().with_nodes().with_kops();
+            watches.load(watch).await?;
         }
+        let (cluster, now) = (&watches.cluster, watches.now());
+        let report = report(cluster, now);
+        if !watch {
+            text::print(&match output {
+                Output::Json => text::json(&report)?,
+                Output::Table => render(&report, cluster, now),
+            })?;
+            return Ok(!report.groups.is_empty());
+        }
+        let facts = serde_json::to_string(&report)?;
+        let clear = if is_terminal { CLEAR_SCREEN } else { "" };
+        let frame = match output {
+            Output::Json => facts.clone(),
+            Output::Table => format!(
+                "{clear}{}\n{}",
+                whole_seconds(now),
+                render(&report, cluster, now)
+            ),
+        };
+        // Ages tick on a screen, and would flood a log.
+        let latest = if is_terminal { frame.clone() } else { facts };
+        if latest != shown && !text::print(&format!("{frame}\n"))? {
+            return Ok(true);
+        }
+        shown = latest;
         watches.advance().await?;
     }
 }
 
 fn report(cluster: &Cluster, now: Timestamp) -> Overview<'_> {
-    // Statuses are written one by one, so they can differ for a moment. Bad news wins.
-    let health = |api: fn(&NodeGroupStatus) -> ApiHealth| {
-        let all = cluster.distinct_statuses().map(api);
-        all.max_by_key(|health| *health != ApiHealth::Healthy)
-    };
-    let groups = cluster.groups.items.values().map(|group| Group {
+    let health = |service: Service| service.state(cluster, now).map(|state| state.health);
+    let groups = cluster.chosen_groups().map(|group| Group {
         name: &group.name,
         auto_scaling_group_name: &group.auto_scaling_group,
         status: group.status.as_ref(),
@@ -104,32 +113,37 @@ fn report(cluster: &Cluster, now: Timestamp) -> Overview<'_> {
             .converged()
             .map_or("NoStatus", |condition| &condition.reason),
     });
+    let unseen = (cluster.nodes.state == State::Forbidden).then(|| {
+        "The Nodes could not be listed, so this is from the operator's word alone.".into()
+    });
     Overview {
+        headline: headline(cluster, now),
+        notes: cordons(cluster).into_iter().chain(unseen).collect(),
         groups: groups.collect(),
         totals: FUNNEL
             .map(|(name, count)| (name, cluster.total(count)))
             .into(),
         straggler_counts: cluster.straggler_counts(),
-        ec2: health(|status| status.ec2),
-        auto_scaling: health(|status| status.auto_scaling),
+        ec2: health(Service::Ec2),
+        auto_scaling: health(Service::AutoScaling),
         leader: cluster.leader(now),
         problems: doubts(cluster, now),
     }
 }
 
-fn render(report: &Overview, now: Timestamp) -> String {
-    let mut sections = Vec::new();
-    if !report.groups.is_empty() {
-        sections.push(table(&rows(report)).join("\n") + "\n");
-    }
+fn render(report: &Overview, cluster: &Cluster, now: Timestamp) -> String {
+    let mut sections = Vec::from_iter(report.headline.iter().map(|one| one.render(cluster, now)));
     let mut summary = String::new();
+    if !report.groups.is_empty() {
+        summary += &(table(&rows(report)).join("\n") + "\n");
+    }
     if !report.straggler_counts.is_empty() {
         let counts = report.straggler_counts.iter();
         let counts: Vec<_> = counts
             .map(|(reason, n)| format!("{reason} ({n})"))
             .collect();
         let line = format!(
-            "Stragglers: {}. `kubectl muster validate` names them.",
+            "Stragglers: {}. See `kubectl muster validate --all`.",
             counts.join(", ")
         );
         summary += &paragraph("", &line);
@@ -148,6 +162,7 @@ fn render(report: &Overview, now: Timestamp) -> String {
     if let Some(leader) = report.leader {
         summary += &format!("Leader: {leader}\n");
     }
+    summary.extend(report.notes.iter().map(|note| paragraph("", note)));
     sections.extend((!summary.is_empty()).then_some(summary));
     sections.extend(report.problems.iter().map(|problem| problem.render(now)));
     sections.join("\n")

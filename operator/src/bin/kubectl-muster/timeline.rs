@@ -1,14 +1,19 @@
 //! One instance's story, from its Node and its entry among the stragglers. It may lack either.
 
 use jiff::Timestamp;
-use muster_crds::node_group::{Reason, Stage, Straggler};
+use muster_crds::node_group::{Reason, STARTUP_TAINT, Stage, Straggler, UnregisteredInstance};
 use muster_crds::{InstanceId, ProviderId};
+use muster_operator::startup_taint_message;
 use serde::Serialize;
 
-use crate::cluster::Cluster;
-use crate::records::{NodeRecord, advice};
+use crate::affected::{self, WAITING_FOR_EC2, advice, held_since};
+use crate::aws::why_unanswered;
+use crate::cluster::{Cluster, cause_of};
+use crate::records::NodeRecord;
 
 pub struct Subject<'a> {
+    cluster: &'a Cluster,
+    pub unregistered: Option<&'a UnregisteredInstance>,
     pub node: Option<&'a NodeRecord>,
     pub straggler: Option<&'a Straggler>,
     /// Only a straggler's group is known.
@@ -51,6 +56,8 @@ impl<'a> Subject<'a> {
                 _ => instance.map(InstanceId::as_str) == Some(&straggler.instance_id),
             });
         (node.is_some() || listed.is_some()).then(|| Self {
+            cluster,
+            unregistered: listed.and_then(|(group, one)| affected::unregistered(group, one)),
             node,
             straggler: listed.map(|(_, straggler)| straggler),
             group: listed.map(|(group, _)| group.name.as_str()),
@@ -114,7 +121,7 @@ impl<'a> Subject<'a> {
 
     /// What holds it now. `warning` is the operator's latest Warning Event about the Node, which
     /// says why a Node is tainted when the capped list of stragglers does not.
-    pub fn hold(&self, warning: Option<Hold>) -> Option<Hold> {
+    pub fn hold(&self, warning: Option<Hold>, now: Timestamp) -> Option<Hold> {
         let hold = |cause: &dyn ToString, message: &str| {
             Some(Hold {
                 cause: cause.to_string(),
@@ -125,21 +132,52 @@ impl<'a> Subject<'a> {
             return hold(&mismatch.cause, &mismatch.message);
         }
         if let Some(straggler) = self.current_straggler() {
-            return hold(&straggler.reason, &advice(straggler, self.node));
+            return hold(
+                &cause_of(straggler),
+                &advice(self.cluster, straggler, self.node, now),
+            );
         }
         let Some(node) = self.node else {
             return hold(&Reason::NotRegistered, "Its Node has just been deleted.");
         };
         if node.uninitialized {
-            let message = "It has the uninitialized taint, and the operator has not said why. \
-                           `kubectl muster status` shows whether EC2 is answering.";
-            return warning.or_else(|| hold(&Reason::NotInitialized, message));
+            // With one reason for all tainted Nodes, the leader has given this one's.
+            let shared = match self.cluster.bulletin(now).map(|one| &one.waiting[..]) {
+                Some([only]) => Some(only.reason.as_str()),
+                _ => None,
+            };
+            return match (
+                warning.as_ref().map(|one| one.cause.as_str()).or(shared),
+                self.cluster.lacks_leader(now),
+            ) {
+                (_, true) => hold(
+                    &Reason::NotInitialized,
+                    "No operator is leading, so it keeps the uninitialized taint.",
+                ),
+                (Some(WAITING_FOR_EC2), _) => {
+                    hold(&WAITING_FOR_EC2, &why_unanswered(self.cluster, now))
+                }
+                _ => warning.or_else(|| {
+                    hold(
+                        &Reason::NotInitialized,
+                        "It has the uninitialized taint, and the operator has not said why yet. \
+                     `kubectl muster status` says what holds most Nodes.",
+                    )
+                }),
+            };
         }
-        match &node.not_ready_because {
+        match (&node.not_ready_because, self.cluster.startup_taint(node)) {
+            (_, Some(key)) if node.ready => hold(&STARTUP_TAINT, &startup_taint_message(key)),
             _ if node.ready => None,
-            Some(message) => hold(&Reason::NotReady, message),
-            None => hold(&Reason::NotReady, "Its kubelet has not said why."),
+            (Some(message), _) => hold(&Reason::NotReady, message),
+            (None, _) => hold(&Reason::NotReady, "Its kubelet has not said why."),
         }
+    }
+
+    pub fn held_since(&self, cause: &str) -> Option<Timestamp> {
+        let listed = self.unregistered.and_then(|one| one.since.as_ref());
+        let listed = listed.or(self.straggler.and_then(|one| one.launched_at.as_ref()));
+        (self.node).map_or(listed.map(|time| time.0), |node| held_since(node, cause))
     }
 
     /// The straggler, unless the Node, which is newer, shows that it has moved on.
@@ -150,7 +188,8 @@ impl<'a> Subject<'a> {
                 (Reason::NotRegistered, Some(_)) => false,
                 (Reason::NotInitialized, Some(node)) => node.uninitialized,
                 (Reason::WaitingForEC2, Some(node)) => {
-                    node.uninitialized || node.verified_at.is_none()
+                    node.uninitialized
+                        || (node.verified_at.is_none() && self.cluster.is_usable(node))
                 }
                 (Reason::NotReady, Some(node)) => !node.ready,
                 _ => true,
@@ -161,10 +200,10 @@ impl<'a> Subject<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{good_cluster, node, straggle};
+    use crate::fixtures::{NOW, good_cluster, node, straggle};
 
     fn cause(cluster: &Cluster, name: &str) -> Option<String> {
-        let hold = Subject::find(cluster, name).unwrap().hold(None);
+        let hold = Subject::find(cluster, name).unwrap().hold(None, NOW);
         hold.map(|hold| hold.cause)
     }
 

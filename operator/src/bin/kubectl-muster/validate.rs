@@ -11,7 +11,7 @@ use crate::blocker::{self, Blocker};
 use crate::cli::{Output, ValidateOptions};
 use crate::connect::Connection;
 use crate::text::{self, counted, span};
-use crate::verdict::{Verdict, judge};
+use crate::verdict::{Demands, Verdict, judge};
 use crate::watches::Watches;
 
 /// Keeps the log of a long wait short.
@@ -32,15 +32,21 @@ pub async fn run(
     );
     let started = Instant::now();
     let mut watches = Watches::new(connection)
+        .focused_on(options.focus.clone())
         .with_nodes()
         .with_pods()
         .with_kops();
     watches.load(waits).await?;
 
+    let demands = Demands {
+        min_nodes: options.min_nodes,
+        min_usable: options.min_usable,
+        names_everyone: options.all,
+    };
     let mut good_since = None;
     let mut progress = Progress::default();
-    let verdict = loop {
-        let mut verdict = judge(&watches.cluster, options.min_nodes, watches.now());
+    let mut verdict = loop {
+        let mut verdict = judge(&watches.cluster, demands, watches.now());
         good_since = verdict
             .valid
             .then(|| good_since.unwrap_or_else(Instant::now));
@@ -62,6 +68,10 @@ pub async fn run(
         }
         watches.advance().await?;
     };
+    if options.all {
+        let problems = verdict.problems.iter_mut().chain(&mut verdict.tolerated);
+        problems.for_each(Blocker::list_everyone);
+    }
     text::print(&match output {
         Output::Json => text::json(&verdict)?,
         Output::Table => render(&verdict, watches.now()),
@@ -96,7 +106,10 @@ impl Progress {
 }
 
 fn render(verdict: &Verdict, now: Timestamp) -> String {
-    let mut text = blocker::render_all(&verdict.problems, &verdict.notes, now);
+    let tolerated = verdict.tolerated.iter();
+    let mut text =
+        String::from_iter(tolerated.map(|one| format!("Tolerated: {}\n", one.render(now))));
+    text += &blocker::render_all(&verdict.problems, &verdict.notes, now);
     text += if verdict.valid {
         "Validation passed."
     } else {

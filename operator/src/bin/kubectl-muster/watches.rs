@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::cli::LeaseChoice;
+use crate::cli::{Focus, LeaseChoice};
 use crate::cluster::{Cluster, Mirror, State};
 use crate::connect::{Connection, describe};
 use crate::kops::{self, ControllerPod, OperatorPod, PodTemplate};
@@ -47,6 +47,7 @@ pub struct Watches {
     sender: mpsc::Sender<Update>,
     updates: mpsc::Receiver<Update>,
     tasks: JoinSet<()>,
+    rest_is_optional: bool,
 }
 
 impl Watches {
@@ -59,6 +60,7 @@ impl Watches {
             sender,
             updates,
             tasks: JoinSet::new(),
+            rest_is_optional: false,
         }
     }
 
@@ -72,6 +74,17 @@ impl Watches {
         let fields = format!("metadata.name={name}");
         let trim = |lease| Some(LeaseRecord::trim(lease));
         watches.follow(api, Selection::fields(&fields), trim, |c| &mut c.lease)
+    }
+
+    pub fn focused_on(mut self, focus: Focus) -> Self {
+        self.cluster.focus = focus;
+        self
+    }
+
+    /// The command can do without whatever is added from here on.
+    pub fn and_if_possible(mut self) -> Self {
+        self.rest_is_optional = true;
+        self
     }
 
     pub fn with_groups_if_allowed(self) -> Self {
@@ -200,6 +213,7 @@ impl Watches {
                 .labels(selection.labels)
                 .timeout(WATCH_SECONDS),
             optional: selection.optional,
+            dispensable: self.rest_is_optional,
             trim,
             mirror,
             connection: self.connection.clone(),
@@ -253,6 +267,8 @@ struct Follower<K, T> {
     api: Api<K>,
     config: watcher::Config,
     optional: bool,
+    /// Whether the command goes on after any failure.
+    dispensable: bool,
     trim: fn(K) -> Option<T>,
     mirror: fn(&mut Cluster) -> &mut Mirror<T>,
     connection: Connection,
@@ -277,7 +293,10 @@ where
                 let seconds = details.retry_after_seconds.into();
                 self.connection.pause.extend(Duration::from_secs(seconds));
             }
-            let state = self.failure(error);
+            let state = match self.dispensable {
+                true => State::Forbidden,
+                false => self.failure(error),
+            };
             self.send(move |mirror| {
                 mirror.items.clear();
                 mirror.state = state;

@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub requested_at: Instant,
     pub wall_clock: Timestamp,
     /// The listing gives no launch times, so this is what tells old members from new.
-    pub first_listed: HashMap<InstanceId, Instant>,
+    pub first_listed: HashMap<InstanceId, Timestamp>,
 }
 
 impl Listing {
@@ -76,7 +76,7 @@ impl Listing {
             .iter()
             .flat_map(|group| &group.members)
             .map(|member| &member.id);
-        let first_listed = ids.map(|id| (id.clone(), earlier(id).unwrap_or(requested_at)));
+        let first_listed = ids.map(|id| (id.clone(), earlier(id).unwrap_or(wall_clock)));
         self.latest = Some(Arc::new(Snapshot {
             first_listed: first_listed.collect(),
             groups: (found.into_iter().map(|group| (group.name.clone(), group))).collect(),

@@ -4,6 +4,7 @@ pub mod discovery;
 pub mod hooks;
 pub mod listing;
 mod status;
+mod unregistered;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use muster_crds::node_group::{NodeGroup, NodeGroupStatus};
 use muster_crds::{InstanceId, ProviderId};
 
 use super::Standing;
-use crate::model::{Instance, NodeName};
+use crate::model::{GroupCensus, Instance, NodeName};
 pub use status::{NodeView, World};
+pub use unregistered::Losses;
 
 #[derive(Default)]
 pub struct GroupPlan {
@@ -24,6 +26,7 @@ pub struct GroupPlan {
     /// Listed stragglers without a Node, whose launch time only EC2 knows.
     pub unregistered: HashSet<InstanceId>,
     pub converging: bool,
+    pub census: Vec<GroupCensus>,
 }
 
 pub fn plan(objects: &[Arc<NodeGroup>], world: &World<'_>) -> GroupPlan {
@@ -33,6 +36,7 @@ pub fn plan(objects: &[Arc<NodeGroup>], world: &World<'_>) -> GroupPlan {
             plan.converging = true;
             continue;
         };
+        plan.census.push(census(object, &assessment));
         let status = assessment.status;
         plan.converging |= status.conditions.iter().any(|one| one.status != "True");
         let without_node = status.stragglers.iter().filter(|one| one.node.is_none());
@@ -48,11 +52,42 @@ pub fn plan(objects: &[Arc<NodeGroup>], world: &World<'_>) -> GroupPlan {
     plan
 }
 
+/// Whether `stored` is what the first release's CRD leaves of `sent`, so that sending it again
+/// would change nothing.
+pub fn is_pruned_copy(stored: Option<&NodeGroupStatus>, sent: &NodeGroupStatus) -> bool {
+    stored
+        == Some(&NodeGroupStatus {
+            unregistered: None,
+            ..sent.clone()
+        })
+}
+
+fn census(object: &NodeGroup, assessment: &status::Assessment) -> GroupCensus {
+    let status = &assessment.status;
+    GroupCensus {
+        name: object.metadata.name.clone().unwrap_or_default(),
+        stages: vec![
+            ("desired", status.desired),
+            ("warm", status.warm),
+            ("launched", status.launched),
+            ("registered", status.registered),
+            ("initialized", status.initialized),
+            ("verified", status.verified),
+            ("ready", status.ready),
+            ("usable", assessment.usable),
+        ],
+        overdue: assessment.overdue,
+        converged: status.conditions.iter().all(|one| one.status == "True"),
+    }
+}
+
 /// Each instance's Node and launch time.
 #[derive(Default)]
 pub struct Claims {
     pub nodes: HashMap<InstanceId, NodeView>,
     pub launch_times: HashMap<InstanceId, Timestamp>,
+    /// What EC2 has said of the listed stragglers without a Node.
+    pub unregistered: HashMap<InstanceId, Arc<Instance>>,
 }
 
 impl Claims {
@@ -74,7 +109,12 @@ impl Claims {
         }
     }
 
-    pub fn add_launch_time(&mut self, instance: &Instance) {
+    pub fn add_unregistered(&mut self, instance: &Arc<Instance>) {
+        self.add_launch_time(instance);
+        (self.unregistered).insert(instance.id.clone(), instance.clone());
+    }
+
+    fn add_launch_time(&mut self, instance: &Instance) {
         self.launch_times
             .extend(instance.launched_at.map(|time| (instance.id.clone(), time)));
     }

@@ -13,13 +13,16 @@ use muster_crds::names::{
 };
 use muster_crds::node_group::{
     ApiHealth, CONDITION_CONVERGED, KOPS_WARM_POOL_HOOK, MAX_STRAGGLERS, NodeGroup,
-    NodeGroupStatus, Percentiles, Reason, Stage, Straggler,
+    NodeGroupStatus, Percentiles, Reason, STARTUP_TAINT, Stage, Straggler,
 };
-use tokio::time::Instant;
 
 use super::hooks::{Action, Hooks};
 use super::listing::Snapshot;
-use crate::model::{Member, MemberPhase, Node, NodeName, Readiness, ScalingGroup};
+use super::unregistered;
+use crate::model::{
+    Instance, Member, MemberPhase, Node, NodeName, Readiness, ScalingGroup, is_startup_taint,
+    startup_taint_message,
+};
 use crate::plan::{Diagnosis, Standing};
 
 /// Auto Scaling can go on listing an instance as held for a moment after its hook is completed.
@@ -35,6 +38,9 @@ pub struct World<'a> {
     pub stale: bool,
     pub nodes: &'a HashMap<InstanceId, NodeView>,
     pub launch_times: &'a HashMap<InstanceId, Timestamp>,
+    pub unregistered: &'a HashMap<InstanceId, Arc<Instance>>,
+    pub lost_nodes: &'a HashMap<InstanceId, Timestamp>,
+    pub startup_taints: &'a [String],
     pub hooks: &'a Hooks,
     pub ec2: ApiHealth,
     pub auto_scaling: ApiHealth,
@@ -46,6 +52,9 @@ pub struct Assessment {
     pub status: NodeGroupStatus,
     /// Usable Nodes whose instance the hook holds, with their launch time.
     pub held: Vec<(Option<Timestamp>, Action, NodeName)>,
+    /// Nodes on which an ordinary pod can be scheduled, cordons and lasting taints aside.
+    pub usable: u32,
+    pub overdue: u32,
 }
 
 /// Why a member is not usable, before it is put in words: most never are.
@@ -54,6 +63,20 @@ struct Holdup<'a> {
     view: Option<&'a NodeView>,
     reason: Reason,
     problem: Option<&'a Diagnosis>,
+    /// Set if that alone is why.
+    startup_taint: Option<&'a str>,
+}
+
+impl NodeView {
+    /// Ready and initialised, so that only other taints can keep pods off.
+    fn is_up(&self) -> bool {
+        self.node.readiness == Readiness::Ready && !self.node.is_uninitialized()
+    }
+
+    fn startup_taint(&self, world: &World<'_>) -> Option<&str> {
+        let mut keys = self.node.barriers.iter().map(String::as_str);
+        keys.find(|key| self.is_up() && is_startup_taint(key, world.startup_taints))
+    }
 }
 
 /// `None` while there is nothing to say yet.
@@ -71,7 +94,7 @@ pub fn assess(object: &NodeGroup, world: &World<'_>) -> Option<Assessment> {
         ),
         None if world.stale => Assessment {
             status: object.status.clone().unwrap_or_default(),
-            held: Vec::new(),
+            ..Assessment::default()
         },
         None if world.snapshot?.covers_account => Assessment::default(),
         None => return None,
@@ -104,12 +127,15 @@ fn count(
         ..NodeGroupStatus::default()
     };
     let (mut held, mut holdups, mut delays) = (Vec::new(), Vec::new(), Vec::new());
+    let mut usable = 0;
     for member in &group.members {
         let (view, launched_at) = (
             world.nodes.get(&member.id),
             world.launch_times.get(&member.id).copied(),
         );
         status.launched += 1;
+        let startup_taint = view.and_then(|view| view.startup_taint(world));
+        usable += u32::from(view.is_some_and(NodeView::is_up) && startup_taint.is_none());
         if let Some(NodeView { node, standing }) = view {
             status.registered += 1;
             status.initialized += u32::from(!node.is_uninitialized());
@@ -131,12 +157,13 @@ fn count(
         let awaits_hook = action.is_some()
             && completed_at.is_none_or(|at| at + LISTING_LAG < snapshot.requested_at);
         status.pending_hooks += u32::from(awaits_hook);
-        match (trouble(view, action.is_some(), world.ec2), view) {
+        match (trouble(view, action.is_some(), world), view) {
             (Some((reason, problem)), _) => holdups.push(Holdup {
                 member,
                 view,
                 reason,
                 problem,
+                startup_taint: startup_taint.filter(|_| reason == Reason::NotReady),
             }),
             (None, Some(usable)) => {
                 if awaits_hook {
@@ -145,6 +172,7 @@ fn count(
                         view,
                         reason: Reason::HookPending,
                         problem: None,
+                        startup_taint: None,
                     });
                 }
                 let action = action.filter(|_| member.phase == MemberPhase::HeldByHook);
@@ -155,15 +183,23 @@ fn count(
     }
     status.launch_to_schedulable = percentiles(delays);
     (status.stragglers, status.straggler_counts) = stragglers(holdups, snapshot, world);
-    Assessment { status, held }
+    let overdue;
+    (status.unregistered, overdue) =
+        unregistered::describe(group, &status.stragglers, snapshot, world);
+    Assessment {
+        status,
+        held,
+        usable,
+        overdue,
+    }
 }
 
-fn trouble(
-    view: Option<&NodeView>,
+fn trouble<'a>(
+    view: Option<&'a NodeView>,
     needs_proof: bool,
-    ec2: ApiHealth,
-) -> Option<(Reason, Option<&Diagnosis>)> {
-    let Some(NodeView { node, standing }) = view else {
+    world: &World<'_>,
+) -> Option<(Reason, Option<&'a Diagnosis>)> {
+    let Some(view @ NodeView { node, standing }) = view else {
         return Some((Reason::NotRegistered, None));
     };
     let problem = match standing {
@@ -176,11 +212,11 @@ fn trouble(
     let awaits_answer = reason == Some(Reason::WaitingForEC2) || *standing == Standing::Unplanned;
     if node.is_uninitialized() || (reason.is_some() && !awaits_answer) {
         Some((reason.unwrap_or(Reason::NotInitialized), problem))
-    } else if node.readiness != Readiness::Ready {
+    } else if !view.is_up() || view.startup_taint(world).is_some() {
         Some((Reason::NotReady, None))
     } else if awaits_answer {
         // The Node works. It is held against the group only while the answer is moments away.
-        (needs_proof || ec2 == ApiHealth::Healthy).then_some((Reason::WaitingForEC2, problem))
+        (needs_proof || world.ec2 == ApiHealth::Healthy).then_some((Reason::WaitingForEC2, problem))
     } else {
         (needs_proof && *standing != Standing::Verified { proven: true })
             .then_some((Reason::UnprovenIdentity, Some(&Diagnosis::UnprovenIdentity)))
@@ -193,7 +229,7 @@ fn stragglers(
     snapshot: &Snapshot,
     world: &World<'_>,
 ) -> (Vec<Straggler>, BTreeMap<String, u32>) {
-    let age = |id: &InstanceId| -> (Option<Instant>, Timestamp) {
+    let age = |id: &InstanceId| -> (Option<Timestamp>, Timestamp) {
         (
             snapshot.first_listed.get(id).copied(),
             world
@@ -204,20 +240,21 @@ fn stragglers(
         )
     };
     holdups.sort_by_cached_key(|holdup| (age(&holdup.member.id), &holdup.member.id));
-    let mut counts: BTreeMap<Reason, u32> = BTreeMap::new();
+    let kind = |holdup: &Holdup<'_>| (holdup.reason, holdup.startup_taint.is_some());
+    let mut counts: BTreeMap<(Reason, bool), u32> = BTreeMap::new();
     let mut ranked: Vec<(u32, Holdup<'_>)> = Vec::new();
     for holdup in holdups {
-        let count = counts.entry(holdup.reason).or_default();
+        let count = counts.entry(kind(&holdup)).or_default();
         *count += 1;
         ranked.push((*count, holdup));
     }
-    ranked.sort_by_key(|(rank, holdup)| (*rank, holdup.reason));
+    ranked.sort_by_key(|(rank, holdup)| (*rank, kind(holdup)));
     ranked.truncate(MAX_STRAGGLERS);
-    ranked.sort_by_key(|(rank, holdup)| (holdup.reason, *rank));
+    ranked.sort_by_key(|(rank, holdup)| (kind(holdup), *rank));
     let listed = ranked.into_iter().map(|(_, holdup)| Straggler {
         instance_id: holdup.member.id.to_string(),
         node: holdup.view.map(|view| view.node.name.to_string()),
-        stage: stage(holdup.view),
+        stage: (holdup.startup_taint).map_or(stage(holdup.view), |_| Stage::Ready),
         reason: holdup.reason,
         message: message(&holdup),
         launched_at: world
@@ -226,13 +263,11 @@ fn stragglers(
             .copied()
             .map(whole_seconds),
     });
-    (
-        listed.collect(),
-        counts
-            .into_iter()
-            .map(|(reason, count)| (reason.to_string(), count))
-            .collect(),
-    )
+    let counts = counts.into_iter().map(|(kind, count)| match kind {
+        (_, true) => (STARTUP_TAINT.to_owned(), count),
+        (reason, false) => (reason.to_string(), count),
+    });
+    (listed.collect(), counts.collect())
 }
 
 fn stage(view: Option<&NodeView>) -> Stage {
@@ -246,6 +281,9 @@ fn stage(view: Option<&NodeView>) -> Stage {
 }
 
 fn message(holdup: &Holdup<'_>) -> String {
+    if let Some(key) = holdup.startup_taint {
+        return startup_taint_message(key);
+    }
     let text = match (holdup.problem, holdup.reason) {
         (Some(problem), _) => return problem.to_string(),
         (_, Reason::NotRegistered) => {
@@ -354,7 +392,7 @@ fn converged(
 }
 
 /// As the API server stores it, so that comparing shows no false change.
-fn whole_seconds(time: Timestamp) -> Time {
+pub(super) fn whole_seconds(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }
 

@@ -104,13 +104,15 @@ fn a_node_that_is_not_ready_is_rechecked_with_backoff() {
 }
 
 #[test]
-fn lifecycle_asks_at_once_about_a_silent_node_but_not_a_booting_one() {
-    for (readiness, asks) in [(Unknown, true), (NotReady, false)] {
+fn a_silent_node_is_asked_about_before_a_booting_one() {
+    for (readiness, priority) in [
+        (Unknown, Priority::Lifecycle),
+        (NotReady, Priority::Verification),
+    ] {
         let mut case = Case::with_report();
         case.policy.controllers.node = false;
         case.node.readiness = readiness;
-        let at_once = Want::at(Priority::Lifecycle, case.now);
-        assert_eq!(case.want(), asks.then_some(at_once));
+        assert_eq!(case.want(), Some(Want::at(priority, case.now)));
     }
 }
 
@@ -132,7 +134,12 @@ fn a_node_is_not_rechecked_when_no_answer_could_change_its_fate() {
         let mut case = Case::at_rest(NotReady);
         case.policy.controllers.node = false;
         edit(&mut case);
-        assert_eq!(case.want().is_some(), is_rechecked, "{index}");
+        let priority = case.want().map(|want| want.priority);
+        assert_eq!(
+            priority == Some(Priority::Lifecycle),
+            is_rechecked,
+            "{index}"
+        );
     }
 }
 

@@ -256,7 +256,7 @@ fn on_the_way_back_only_working_pods_wait_their_turn() {
 #[test]
 fn validation_fails_only_where_kops_points_at_what_is_not_there() {
     let failing = |cluster: Cluster| {
-        let blockers = judge(&cluster, 0, NOW).problems;
+        let blockers = judge(&cluster, Default::default(), NOW).problems;
         assert!(blockers.iter().all(|b| b.cause == "GatewayMissing"));
         let examples = blockers.into_iter().flat_map(|blocker| blocker.examples);
         examples

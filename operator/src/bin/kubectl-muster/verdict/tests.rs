@@ -1,13 +1,27 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use muster_crds::node_group::NodeGroup;
+use muster_crds::node_group::{NodeGroup, Reason};
 
 use super::*;
+use crate::affected::NODE_CAUSES;
 use crate::fixtures::{NOW, good_cluster, group, node, status, straggle};
 use crate::kops::PodTemplate;
 use crate::records::Mismatch;
 
 type Change = fn(&mut Cluster);
+
+fn judge(cluster: &Cluster, min_nodes: u64, now: Timestamp) -> Verdict {
+    let min_usable = None;
+    super::judge(
+        cluster,
+        Demands {
+            min_nodes,
+            min_usable,
+            names_everyone: false,
+        },
+        now,
+    )
+}
 
 fn headings(change: Change) -> Vec<String> {
     let mut cluster = good_cluster(2);
@@ -247,4 +261,75 @@ fn a_stopped_node_is_waited_for_neither_to_lose_its_taint_nor_to_serve_a_gateway
     };
     assert_eq!(causes(false), ["NotInitialized", "GatewayMissing"]);
     assert!(causes(true).is_empty());
+}
+
+#[test]
+fn a_tolerance_spares_a_few_workers_and_their_pods_and_nothing_else() {
+    fn mismatch(cluster: &mut Cluster) {
+        let (cause, message) = ("WrongNodeIP".into(), String::new());
+        node(cluster, 0).mismatch = Some(Mismatch { cause, message });
+    }
+    fn lack(cluster: &mut Cluster, count: u32) {
+        status(cluster).desired += count;
+        status(cluster).conditions[0].reason = "BelowDesired".into();
+    }
+    let cases: [(Change, u64, bool); 14] = [
+        (|_| {}, 200, true),
+        (
+            |c| {
+                add_node(
+                    c,
+                    NodeRecord {
+                        provider_id: "aws:///i-900".into(),
+                        ..NodeRecord::default()
+                    },
+                );
+                add_pod(c, Some("other"));
+            },
+            0,
+            false,
+        ),
+        (
+            |c| {
+                let mut lone = group(c).clone();
+                lone.auto_scaling_group = "control-plane".into();
+                let status = lone.status.as_mut().unwrap();
+                (status.desired, status.launched, status.ready) = (1, 1, 0);
+                status.straggler_counts = [("NotRegistered".into(), 1)].into();
+                c.groups.items.insert("control-plane".into(), lone);
+            },
+            0,
+            false,
+        ),
+        (|c| straggle(c, 900, Reason::NotRegistered, 1), 0, true),
+        (|c| straggle(c, 900, Reason::NotRegistered, 2), 0, false),
+        (|c| lack(c, 1), 0, true),
+        (|c| lack(c, 2), 0, false),
+        (|_| {}, 202, false),
+        (|c| add_pod(c, Some("node-0")), 0, true),
+        (|c| add_pod(c, Some("node-1")), 0, false),
+        (|c| node(c, 0).control_plane = true, 0, false),
+        (mismatch, 0, false),
+        (|c| c.lease.items.clear(), 0, false),
+        (|c| node(c, 1).ready = false, 0, false),
+    ];
+    for (index, (change, min_nodes, passes)) in cases.into_iter().enumerate() {
+        let mut cluster = good_cluster(200);
+        node(&mut cluster, 0).ready = false;
+        status(&mut cluster).ready = 199;
+        straggle(&mut cluster, 0, Reason::NotReady, 1);
+        change(&mut cluster);
+        let min_usable = "99%".parse().ok();
+        let verdict = super::judge(
+            &cluster,
+            Demands {
+                min_nodes,
+                min_usable,
+                names_everyone: false,
+            },
+            NOW,
+        );
+        assert_eq!(verdict.valid, passes, "case {index}: {verdict:?}");
+        assert!(!judge(&cluster, min_nodes, NOW).valid);
+    }
 }

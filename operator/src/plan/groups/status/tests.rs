@@ -1,4 +1,5 @@
 use muster_crds::node_group::NodeGroupSpec;
+use tokio::time::Instant;
 
 use super::*;
 use crate::model::Taint;
@@ -12,6 +13,7 @@ struct Case {
     launch_times: HashMap<InstanceId, Timestamp>,
     ec2: ApiHealth,
     stale: bool,
+    losses: unregistered::Losses,
 }
 
 impl Case {
@@ -41,6 +43,7 @@ impl Case {
             launch_times: HashMap::new(),
             ec2: ApiHealth::Healthy,
             stale: false,
+            losses: Default::default(),
         }
     }
 
@@ -55,6 +58,8 @@ impl Case {
         self.members().push(Member {
             id: id.clone(),
             phase: MemberPhase::HeldByHook,
+            zone: format!("zone-{}", number % 2),
+            instance_type: "m5.large".into(),
             weight: 1,
         });
         self.launch_times
@@ -93,6 +98,9 @@ impl Case {
             stale: self.stale,
             nodes: &self.nodes,
             launch_times: &self.launch_times,
+            unregistered: &HashMap::new(),
+            lost_nodes: &self.losses.times,
+            startup_taints: &["mine".to_owned()],
             hooks: &Hooks::default(),
             ec2: self.ec2,
             auto_scaling: ApiHealth::Healthy,
@@ -193,7 +201,7 @@ fn a_hook_is_due_only_for_a_held_instance_whose_node_is_proven_and_ready() {
         Standing::Mismatch(Diagnosis::InvalidNodeIp("x".into())),
         Readiness::Ready,
     )));
-    let Assessment { held, status } = case.assess().unwrap();
+    let Assessment { held, status, .. } = case.assess().unwrap();
     assert_eq!(
         held.iter()
             .map(|(_, action, _)| action.instance.as_str())
@@ -235,4 +243,82 @@ fn a_status_is_written_only_if_it_differs_and_a_straggler_keeps_the_group_conver
             case.object.status = plan.changed.pop().map(|(_, status)| status);
         }
     }
+}
+
+#[test]
+fn a_startup_taint_holds_the_group_and_its_hook_and_a_lasting_taint_neither() {
+    for (key, holds) in [
+        ("node.cilium.io/agent-not-ready", true),
+        ("mine", true),
+        ("gpu", false),
+    ] {
+        let mut case = Case::new(2, Some("hook"));
+        case.add(Some((PROVEN, Readiness::Ready)));
+        case.add(Some((PROVEN, Readiness::NotReady)));
+        for view in case.nodes.values_mut() {
+            Arc::make_mut(&mut view.node).barriers = [key.to_owned()].into();
+        }
+        let Assessment {
+            status,
+            held,
+            usable,
+            ..
+        } = case.assess().unwrap();
+        assert_eq!(status.straggler_counts["NotReady"], 1);
+        assert_eq!(status.straggler_counts.contains_key(STARTUP_TAINT), holds);
+        assert_eq!((usable, held.is_empty()), (u32::from(!holds), holds));
+        let named = status
+            .stragglers
+            .iter()
+            .find(|one| one.message.contains(key));
+        let named = named.map(|one| (one.reason, one.stage));
+        assert_eq!(named, holds.then_some((Reason::NotReady, Stage::Ready)));
+    }
+}
+
+#[test]
+fn instances_without_a_node_are_all_counted_by_place_and_overdue_after_ten_minutes() {
+    let mut case = Case::new(31, None);
+    case.add(Some((PROVEN, Readiness::Ready)));
+    assert_eq!(case.assess().unwrap().status.unregistered, None);
+    (0..30).for_each(|_| case.add(None));
+    for (number, member) in (0..).zip(case.members().clone()) {
+        let launched_at = Timestamp::from_second(-590 - number).unwrap();
+        case.launch_times.insert(member.id, launched_at);
+    }
+    let Assessment {
+        status, overdue, ..
+    } = case.assess().unwrap();
+    let found = status.unregistered.unwrap();
+    assert_eq!(Vec::from_iter(found.zones.into_values()), [15, 15]);
+    assert_eq!(
+        (
+            found.instance_types["m5.large"],
+            found.instances.len(),
+            overdue
+        ),
+        (30, 20, 20)
+    );
+}
+
+#[test]
+fn an_old_instance_that_loses_its_node_waits_from_then() {
+    let mut case = Case::new(1, None);
+    case.add(Some((PROVEN, Readiness::Ready)));
+    let (id, long_ago) = (
+        case.members()[0].id.clone(),
+        Timestamp::from_second(-9000).unwrap(),
+    );
+    case.launch_times.insert(id.clone(), long_ago);
+    case.snapshot.first_listed.insert(id, long_ago);
+    for second in [-7, -5, -1] {
+        let now = Timestamp::from_second(second).unwrap();
+        case.losses.note(&case.nodes, Some(&case.snapshot), now);
+        case.nodes.clear();
+    }
+    let Assessment {
+        status, overdue, ..
+    } = case.assess().unwrap();
+    let since = status.unregistered.unwrap().instances["i-1"].since.clone();
+    assert_eq!((since.unwrap().0.as_second(), overdue), (-5, 0));
 }

@@ -1,0 +1,114 @@
+//! What keeps ordinary pods off a Node that is initialised and Ready. The plugin asks here too.
+
+use muster_crds::labels::is_label_key;
+use muster_crds::names::{TAINT_SHUTDOWN, TAINT_UNINITIALIZED};
+
+/// kube-controller-manager derives it from the condition NetworkUnavailable, a moment later.
+pub const NETWORK_UNAVAILABLE: &str = "node.kubernetes.io/network-unavailable";
+/// These say again what the Node's stage, its readiness or its cordon says.
+const COVERED_ELSEWHERE: [&str; 5] = [
+    TAINT_UNINITIALIZED,
+    TAINT_SHUTDOWN,
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/unschedulable",
+];
+const STARTUP_KEYS: [&str; 2] = [NETWORK_UNAVAILABLE, "cni.istio.io/not-ready"];
+/// Cilium's, and that of the EBS, EFS, FSx and S3 CSI drivers.
+const STARTUP_SUFFIX: &str = "/agent-not-ready";
+/// How a start-up taint is renamed so that the cluster autoscaler knows it for one.
+const STARTUP_PREFIXES: [&str; 2] = [
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+];
+
+/// From each taint's key and effect, and each condition's type and status.
+pub fn barriers<'a>(
+    taints: impl Iterator<Item = (&'a str, &'a str)>,
+    mut conditions: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Box<[String]> {
+    let mut keys: Vec<&str> = taints
+        .filter(|(key, effect)| *effect != "PreferNoSchedule" && !COVERED_ELSEWHERE.contains(key))
+        .map(|(key, _)| key)
+        .collect();
+    if conditions.any(|condition| condition == ("NetworkUnavailable", "True")) {
+        keys.push(NETWORK_UNAVAILABLE);
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    keys.into_iter().map(str::to_owned).collect()
+}
+
+/// Whether a driver lifts it once it has started. Any other taint is there to stay.
+pub fn is_startup_taint(key: &str, configured: &[String]) -> bool {
+    STARTUP_KEYS.contains(&key)
+        || key.ends_with(STARTUP_SUFFIX)
+        || STARTUP_PREFIXES.iter().any(|start| key.starts_with(start))
+        || configured.iter().any(|known| known == key)
+}
+
+pub fn startup_taint_message(key: &str) -> String {
+    let (what, who) = match key {
+        NETWORK_UNAVAILABLE => ("NetworkUnavailable is True".to_owned(), "the CNI"),
+        _ => (
+            format!("It has the taint {key}"),
+            "the driver that lifts it",
+        ),
+    };
+    format!("{what}. See the pod of {who} on that node.")
+}
+
+pub fn taint_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    (is_label_key(key).then(|| key.to_owned()))
+        .ok_or("give a taint's key alone, such as example.com/not-ready, with no value or effect")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_drivers_taint_that_repels_pods_means_starting() {
+        for (key, effect, is_barrier, is_startup) in [
+            ("node.cilium.io/agent-not-ready", "NoSchedule", true, true),
+            ("ebs.csi.aws.com/agent-not-ready", "NoExecute", true, true),
+            (
+                "node.cilium.io/agent-not-ready",
+                "PreferNoSchedule",
+                false,
+                true,
+            ),
+            (
+                "startup-taint.cluster-autoscaler.kubernetes.io/a",
+                "NoSchedule",
+                true,
+                true,
+            ),
+            ("example.com/warming", "NoSchedule", true, true),
+            ("dedicated", "NoSchedule", true, false),
+            (
+                "node.kubernetes.io/unschedulable",
+                "NoSchedule",
+                false,
+                false,
+            ),
+        ] {
+            let found = barriers([(key, effect)].into_iter(), std::iter::empty());
+            assert_eq!(!found.is_empty(), is_barrier, "{key}");
+            let configured = ["example.com/warming".to_owned()];
+            assert_eq!(is_startup_taint(key, &configured), is_startup, "{key}");
+        }
+    }
+
+    #[test]
+    fn an_unavailable_network_counts_with_or_without_its_taint() {
+        let taint = [(NETWORK_UNAVAILABLE, "NoSchedule")];
+        for (taints, status, count) in
+            [(&taint[..], "True", 1), (&[], "True", 1), (&[], "False", 0)]
+        {
+            let conditions = [("NetworkUnavailable", status)].into_iter();
+            assert_eq!(barriers(taints.iter().copied(), conditions).len(), count);
+        }
+    }
+}

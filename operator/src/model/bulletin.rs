@@ -1,0 +1,89 @@
+//! What the leader tells the plugin. It rides on the Lease's renewals, so it costs no write and
+//! needs no CRD.
+
+use jiff::Timestamp;
+use muster_crds::node_group::ApiHealth;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Bulletin {
+    /// Who wrote it. A leader of an earlier release leaves its predecessor's in place.
+    pub holder: String,
+    pub ec2: ApiState,
+    pub auto_scaling: ApiState,
+    pub cluster_id: Option<String>,
+    /// The flag because of which this operator makes no NodeGroups.
+    pub no_groups_because: Option<String>,
+    pub startup_taints: Vec<String>,
+    /// The Nodes that have the `uninitialized` taint, by reason.
+    pub waiting: Vec<Waiting>,
+    /// Lookups of kops-controller that this replica's gateway holds.
+    pub held_lookups: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ApiState {
+    pub health: ApiHealth,
+    /// When it stopped being healthy.
+    pub since: Option<Timestamp>,
+    #[serde(skip)]
+    pub has_answered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub reason: String,
+    pub count: u64,
+    /// Of the oldest Node, as is the message.
+    pub since: Timestamp,
+    pub message: String,
+}
+
+impl Bulletin {
+    pub const ANNOTATION: &str = "muster.dev/bulletin";
+
+    /// A change of leader does not make an outage new.
+    #[must_use]
+    pub fn continuing(self, earlier: &Self) -> Self {
+        Self {
+            ec2: self.ec2.continuing(earlier.ec2),
+            auto_scaling: self.auto_scaling.continuing(earlier.auto_scaling),
+            ..self
+        }
+    }
+}
+
+impl ApiState {
+    fn continuing(self, earlier: Self) -> Self {
+        let since = earlier.since.filter(|_| !self.has_answered);
+        Self {
+            since: self.since.map(|ours| since.map_or(ours, |s| s.min(ours))),
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_keeps_its_age_across_leaders_until_aws_has_answered() {
+        let state = |second: Option<i64>, has_answered| ApiState {
+            since: second.map(|second| Timestamp::from_second(second).unwrap()),
+            has_answered,
+            ..ApiState::default()
+        };
+        for (ours, answered, theirs, expected) in [
+            (Some(9), false, Some(1), Some(1)),
+            (Some(9), true, Some(1), Some(9)),
+            (Some(9), false, None, Some(9)),
+            (None, false, Some(1), None),
+        ] {
+            let found = state(ours, answered).continuing(state(theirs, false));
+            assert_eq!(found, state(expected, answered));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The tainted Nodes, counted by what holds them.
+
+use std::collections::BTreeMap;
+
+use super::Standing;
+use crate::model::{Node, Waiting};
+
+#[derive(Default)]
+pub struct WaitingTally(BTreeMap<&'static str, Waiting>);
+
+impl WaitingTally {
+    pub fn add(&mut self, node: &Node, standing: &Standing) {
+        let (Standing::Waiting(why), true) = (standing, node.is_uninitialized()) else {
+            return;
+        };
+        let oldest = |count: u64| Waiting {
+            reason: why.reason().to_owned(),
+            count,
+            since: node.created_at,
+            message: why.to_string(),
+        };
+        let tally = self.0.entry(why.reason()).or_insert_with(|| oldest(0));
+        tally.count += 1;
+        if node.created_at < tally.since {
+            *tally = oldest(tally.count);
+        }
+    }
+
+    pub fn finish(self) -> Vec<Waiting> {
+        self.0.into_values().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::model::Taint;
+    use crate::plan::Diagnosis;
+
+    #[test]
+    fn each_reason_has_its_count_and_its_oldest_nodes_words() {
+        let mut tally = WaitingTally::default();
+        for (second, error, taint) in [
+            (5, "newer", Taint::Uninitialized),
+            (3, "oldest", Taint::Uninitialized),
+            (4, "newer", Taint::Uninitialized),
+            (1, "freed since", Taint::Other),
+        ] {
+            let node = Node {
+                created_at: Timestamp::from_second(second).unwrap(),
+                taints: vec![taint],
+                ..Node::default()
+            };
+            tally.add(
+                &node,
+                &Standing::Waiting(Diagnosis::WriteRefused(error.into())),
+            );
+            tally.add(&node, &Standing::Foreign);
+        }
+        let [found] = &tally.finish()[..] else {
+            panic!("one reason");
+        };
+        assert_eq!(
+            (&*found.reason, found.count, found.since.as_second()),
+            ("WriteRefused", 3, 3)
+        );
+        assert!(found.message.ends_with("oldest"));
+    }
+}

@@ -1,0 +1,32 @@
+//! Gathers what the leader states on its Lease.
+
+use std::sync::Arc;
+
+use crate::cloud::{Cloud, Quota};
+use crate::k8s::Fleet;
+use crate::model::{Bulletin, Policy};
+use crate::observe::Metrics;
+use crate::plan::waiting::WaitingTally;
+
+pub fn source(
+    policy: Policy,
+    fleet: Arc<Fleet>,
+    cloud: Arc<Cloud>,
+    metrics: Arc<Metrics>,
+) -> Box<dyn Fn() -> Bulletin + Send + Sync> {
+    Box::new(move || {
+        let mut waiting = WaitingTally::default();
+        fleet.for_each(|record| waiting.add(&record.node, &record.standing));
+        let limiter = &cloud.aws().limiter;
+        Bulletin {
+            holder: String::new(),
+            ec2: limiter.api_state(Quota::Instances),
+            auto_scaling: limiter.api_state(Quota::AutoScaling),
+            cluster_id: cloud.cluster_id().map(str::to_owned),
+            no_groups_because: policy.flag_against_groups().map(str::to_owned),
+            startup_taints: policy.startup_taints.clone(),
+            waiting: waiting.finish(),
+            held_lookups: metrics.open_gateway_requests(),
+        }
+    })
+}
