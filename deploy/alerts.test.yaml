@@ -47,10 +47,74 @@ tests:
       - alertname: MusterNodesStuck
         eval_time: 16m
         exp_alerts:
-          - exp_labels: { severity: critical }
+          - exp_labels: { severity: warning }
             exp_annotations:
               summary: A Node has waited 6m 20s to be initialised.
               runbook: docs/runbooks.md#musternodesstuck
+
+  - name: stuck Nodes page only as a share of the fleet, and never alone
+    interval: 1m
+    input_series:
+      - { series: 'muster_nodes{cluster="few"}', values: 5000x5 }
+      - { series: 'muster_nodes_stuck{cluster="few"}', values: 250x5 }
+      - { series: 'muster_nodes{cluster="small"}', values: 4x5 }
+      - { series: 'muster_nodes_stuck{cluster="small"}', values: 1x5 }
+      - { series: 'muster_nodes{cluster="many", pod="leader"}', values: 5000x5 }
+      - { series: 'muster_nodes_stuck{cluster="many", pod="leader"}', values: 0 0 500x3 }
+      - { series: 'muster_nodes{cluster="many", pod="standby"}', values: 5000x5 }
+      - { series: 'muster_nodes_stuck{cluster="many", pod="standby"}', values: 0x5 }
+    alert_rule_test:
+      - { alertname: MusterFleetStuck, eval_time: 2m }
+      - alertname: MusterFleetStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: many }
+            exp_annotations:
+              summary: 10% of the Nodes have waited over 5 minutes to be initialised.
+              runbook: docs/runbooks.md#musterfleetstuck
+
+  - name: one instance without a Node is a ticket, and a share of all groups pages
+    interval: 1m
+    input_series:
+      - { series: 'muster_group_instances{group="a", stage="launched"}', values: 4990x9 }
+      - { series: 'muster_group_instances{group="a", stage="registered"}', values: 1x9 }
+      - { series: 'muster_group_overdue_instances{group="a"}', values: 0x4 999x4 }
+      - { series: 'muster_group_instances{group="b", stage="launched"}', values: 10x9 }
+      - { series: 'muster_group_overdue_instances{group="b"}', values: 0 0 1x7 }
+    alert_rule_test:
+      - { alertname: MusterInstancesUnregistered, eval_time: 2m }
+      - alertname: MusterInstancesUnregistered
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, group: b }
+            exp_annotations:
+              summary: "Instances of b that have had no Node for 10 minutes: 1."
+              runbook: docs/runbooks.md#musterinstancesunregistered
+      - { alertname: MusterFleetUnregistered, eval_time: 5m }
+      - alertname: MusterFleetUnregistered
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: 20% of the instances have had no Node for 10 minutes.
+              runbook: docs/runbooks.md#musterfleetunregistered
+
+  - name: throttling that comes and goes is quiet, and lasting throttling is not
+    interval: 1m
+    input_series:
+      - series: muster_throttled_seconds{bucket="auto_scaling"}
+        values: 0 60 120 0 60 120 0 60
+      - series: muster_throttled_seconds{bucket="describe_instances"}
+        values: 0+60x7
+    alert_rule_test:
+      - { alertname: MusterThrottled, eval_time: 5m }
+      - alertname: MusterThrottled
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, bucket: describe_instances }
+            exp_annotations:
+              summary: AWS has throttled describe_instances for 7m 0s.
+              runbook: docs/runbooks.md#musterthrottled
 
   - name: a mismatch fires once for its own cluster, and only when it lasts
     interval: 1m

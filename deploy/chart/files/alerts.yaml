@@ -16,10 +16,47 @@ groups:
         expr: max by (cluster) (muster_oldest_wait_seconds) > 300
         for: 1m
         labels:
-          severity: critical
+          severity: warning
         annotations:
           summary: A Node has waited {{ $value | humanizeDuration }} to be initialised.
           runbook: docs/runbooks.md#musternodesstuck
+      - alert: MusterFleetStuck
+        # A single Node is no outage, however small the fleet.
+        expr: |
+          max by (cluster) (muster_nodes_stuck) / max by (cluster) (muster_nodes) > 0.05
+          and max by (cluster) (muster_nodes_stuck) > 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the Nodes have waited over 5 minutes to be initialised."
+          runbook: docs/runbooks.md#musterfleetstuck
+      - alert: MusterInstancesUnregistered
+        expr: max by (cluster, group) (muster_group_overdue_instances) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Instances of {{ $labels.group }} that have had no Node for 10 minutes: {{ $value }}."
+          runbook: docs/runbooks.md#musterinstancesunregistered
+      - alert: MusterFleetUnregistered
+        expr: |
+          sum by (cluster) (max by (cluster, group) (muster_group_overdue_instances))
+          / sum by (cluster) (max by (cluster, group) (muster_group_instances{stage="launched"})) > 0.05
+          and sum by (cluster) (max by (cluster, group) (muster_group_overdue_instances)) > 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the instances have had no Node for 10 minutes."
+          runbook: docs/runbooks.md#musterfleetunregistered
+      - alert: MusterThrottled
+        expr: max by (cluster, bucket) (muster_throttled_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: AWS has throttled {{ $labels.bucket }} for {{ $value | humanizeDuration }}.
+          runbook: docs/runbooks.md#musterthrottled
       - alert: MusterNodeMismatch
         expr: max by (cluster) (muster_nodes_mismatched) > 0
         for: 5m

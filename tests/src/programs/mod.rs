@@ -53,6 +53,7 @@ fn install_hint(name: &str) -> String {
     let conda = |package: &str| format!("install conda-forge's package `{package}`");
     let debian = |package: &str| format!("on Debian, run `apt-get install {package}`");
     match name {
+        "aws" => "run `pip install awscli`".into(),
         "etcd" => conda("etcd"),
         "helm" => conda("kubernetes-helm"),
         _ if name.starts_with("kube") => conda(&format!("kubernetes={CONDA_KUBERNETES}")),

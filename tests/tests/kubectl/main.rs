@@ -1,7 +1,9 @@
 //! `kubectl muster`, against a real API server, the real operator and a simulated AWS.
 
+mod affected;
 mod connection;
 mod gateway;
+mod incidents;
 mod kops_cluster;
 mod large_fleet;
 mod no_information;
@@ -9,6 +11,7 @@ mod plugin;
 mod pods;
 mod preflight;
 mod rollouts;
+mod runbooks;
 mod scale_up;
 mod setting;
 mod stand_ins;
