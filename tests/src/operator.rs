@@ -177,6 +177,10 @@ impl Deref for Operator {
 }
 
 impl Operator {
+    pub fn metrics_url(&self) -> String {
+        format!("http://127.0.0.1:{}/metrics", self.port)
+    }
+
     /// The status and body that its HTTP port gives for `path`.
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
         let exchange = async {

@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -103,6 +103,10 @@ impl Process {
 
     pub fn stdout(&self) -> String {
         self.read("stdout")
+    }
+
+    pub fn stderr_path(&self) -> PathBuf {
+        self.output.path().join("stderr")
     }
 
     pub fn stderr(&self) -> String {

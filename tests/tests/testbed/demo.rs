@@ -161,3 +161,35 @@ async fn with_the_policy_every_node_is_born_schedulable() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_held_blackout_can_be_looked_at_until_it_is_told_to_end() -> Result<()> {
+    programs::control_plane().await?;
+    let demo = demo(&["--nodes=10", "--no-report", "--hold"])?;
+    eventually("it holds", async || demo.stdout().contains("kill -USR1")).await;
+    let output = demo.stdout();
+    let after = |start: &str| {
+        output
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(start))
+            .unwrap()
+    };
+    let mut status = Command::new(programs::workspace_binary("kubectl-muster")?);
+    status
+        .arg("status")
+        .env("KUBECONFIG", after("export KUBECONFIG="));
+    eventually("status names the blackout", async || {
+        let said = String::from_utf8(status.output().unwrap().stdout).unwrap();
+        said.starts_with("EC2Throttled for ") && said.contains("it holds 10 nodes")
+    })
+    .await;
+    assert!(std::fs::read_to_string(after("tail -f "))?.contains("throttling has started"));
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let metrics = client.get(after("curl ")).send().await?.text().await?;
+    assert!(metrics.contains("muster_nodes_waiting 10"));
+
+    demo.signal(Signal::USR1);
+    assert!(demo.exited().await.success(), "{}", demo.stderr());
+    assert!(demo.stdout().contains("10 nodes schedulable"));
+    Ok(())
+}

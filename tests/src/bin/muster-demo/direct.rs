@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::ResourceExt;
 use muster_crds::names::{ANNOTATION_INITIALIZED_FROM, INITIALIZED_FROM_POLICY};
-use muster_testbed::cloud::{OPERATOR_KEY, Outcome, Preset};
+use muster_testbed::cloud::{OPERATOR_KEY, Outcome};
 use muster_testbed::{Boot, HollowNode, NodeWatch, Operator, TestBed};
 
+use crate::blackout::{Blackout, TIMED_BLACKOUT};
 use crate::progress::Progress;
-use crate::{Flags, STATUS_POSTS_PER_SECOND, TIMED_BLACKOUT, launch};
+use crate::{Flags, STATUS_POSTS_PER_SECOND, launch};
 
 pub async fn show(
     flags: &Flags,
@@ -73,19 +74,19 @@ async fn follow(
     watch: &NodeWatch,
 ) -> Result<Milestones> {
     let total = flags.nodes as usize;
+    let mut blackout = Blackout::start(flags)?;
     let mut progress = Progress::start(bed, operator, ["registered", "schedulable", "verified"]);
     let (mut schedulable, mut blackout_lifted, mut verified) = (None, None, 0);
     loop {
-        let elapsed = progress.tick().await?;
+        let elapsed = progress.tick(&blackout).await?;
         let scraped = operator.metric("muster_nodes_verified").await;
         verified = scraped.map_or(verified, |count| count as usize);
         let counts = [watch.registered(), watch.initialized(), verified];
         if counts[1] == total {
             schedulable.get_or_insert(elapsed);
         }
-        let lift = flags.cloud() == Preset::Blackout
-            && blackout_lifted.is_none()
-            && (schedulable.is_some() || (flags.no_report && elapsed > TIMED_BLACKOUT));
+        let lift =
+            blackout.ends(schedulable.is_some() || (flags.no_report && elapsed > TIMED_BLACKOUT));
         let done = schedulable.filter(|_| verified == total);
         progress.show(counts, lift || done.is_some())?;
         if lift {

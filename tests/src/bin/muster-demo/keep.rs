@@ -1,12 +1,42 @@
-//! `--keep`: stragglers to try `kubectl muster` on.
+//! How to look at the demo's cluster, and with `--keep`, stragglers to find there.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use muster_testbed::{Boot, HollowNode, Operator, Ready, TestBed, programs};
 
-use crate::{GROUP, launch};
+use crate::{Flags, GROUP, launch};
+
+pub async fn say_where_to_look(flags: &Flags, bed: &TestBed, operator: &Operator) -> Result<()> {
+    let quoted = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
+    let programs = [
+        programs::workspace_binary("kubectl-muster")?,
+        programs::control_plane().await?.kubectl,
+    ];
+    let folders = programs.map(|program| quoted(program.parent().unwrap_or(&program)));
+    let terminal = match flags.kops_controller {
+        Some(_) => format!(
+            "a shell from `nsenter --target {} --all`",
+            std::process::id()
+        ),
+        None => "another terminal".into(),
+    };
+    println!(
+        "\nTo look at it while it runs, in {terminal}:\n
+  export KUBECONFIG={}
+  export PATH={}:\"$PATH\"
+  kubectl muster status --watch
+  curl {}
+  tail -f {}\n",
+        quoted(bed.plane.kubeconfig().path()),
+        folders.join(":"),
+        operator.metrics_url(),
+        quoted(&operator.stderr_path()),
+    );
+    Ok(())
+}
 
 pub async fn keep_running(
     bed: &TestBed,
@@ -14,8 +44,7 @@ pub async fn keep_running(
     nodes: &[HollowNode],
     boot: &Boot,
 ) -> Result<()> {
-    println!("\nBuilding kubectl-muster, and turning the nodes Ready");
-    let plugin = programs::workspace_binary("kubectl-muster")?;
+    println!("\nTurning the nodes Ready");
     let posts = futures::stream::iter(nodes).map(|node| node.set_ready(Ready::True));
     posts.buffer_unordered(32).try_collect::<()>().await?;
 
@@ -31,13 +60,8 @@ pub async fn keep_running(
     bed.fleet.boot_on(&not_ready, boot).await?;
     bed.fleet.boot_on(&unknown, &ready).await?;
 
-    let quoted = |path: &std::path::Path| shell_words::quote(&path.to_string_lossy()).into_owned();
-    let kubectl = programs::control_plane().await?.kubectl;
-    let folders = [plugin, kubectl].map(|program| quoted(program.parent().unwrap_or(&program)));
     println!(
-        "\nThe cluster stays up until Ctrl-C. Four stragglers have joined the group. In another terminal:\n
-  export KUBECONFIG={}
-  export PATH={}:\"$PATH\"
+        "\nThe cluster stays up until Ctrl-C. Four stragglers have joined the group. With the exports above:\n
   kubectl get nodegroups
   kubectl muster status
   kubectl muster validate
@@ -45,8 +69,6 @@ pub async fn keep_running(
   kubectl muster explain {}  # has a node IP that its instance does not own
   kubectl muster explain {}  # stays NotReady
   kubectl muster explain {}  # is unknown to EC2",
-        quoted(bed.plane.kubeconfig().path()),
-        folders.join(":"),
         absent.id,
         wrong_ip.id,
         not_ready.id,

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use muster_testbed::cloud::{OPERATOR_KEY, Outcome, Preset};
+use muster_testbed::cloud::{OPERATOR_KEY, Outcome};
 use muster_testbed::kops::{Gateway, KOPS_KEY, Kops, KopsOptions, LAUNCH_GAP, Tally};
 use muster_testbed::{Boot, HollowNode, Operator, TestBed};
 
+use crate::blackout::{Blackout, TIMED_BLACKOUT};
 use crate::progress::Progress;
-use crate::{Flags, TIMED_BLACKOUT, join_group};
+use crate::{Flags, join_group};
 
 pub async fn show(
     flags: &Flags,
@@ -41,18 +42,17 @@ pub async fn show(
     let total = flags.nodes as usize;
     let scale_up = kops.scale_up(total, boot.clone(), join_group);
     let columns = ["launched", "refusals", "certified", "usable"];
+    let mut blackout = Blackout::start(flags)?;
     let mut progress = Progress::start(bed, operator, columns);
-    let mut blacked_out = flags.cloud() == Preset::Blackout;
     loop {
-        let elapsed = progress.tick().await?;
+        let elapsed = progress.tick(&blackout).await?;
         kops.ensure_running()?;
         let (usable, tally) = (watch.usable(), scale_up.tally()?);
-        let lift = blacked_out && elapsed > TIMED_BLACKOUT;
+        let lift = blackout.ends(elapsed > TIMED_BLACKOUT);
         let counts = [tally.launched, tally.refusals, tally.certified, usable];
         progress.show(counts, lift || usable == total)?;
         if lift {
             progress.lift_blackout();
-            blacked_out = false;
         }
         if usable == total {
             summarize(bed, tally, elapsed)?;

@@ -1,5 +1,6 @@
 //! `cargo demo`: boots a fleet against the real operator while a simulated EC2 throttles it.
 
+mod blackout;
 mod direct;
 mod keep;
 mod kops;
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
 use muster_testbed::cloud::{Group, Instance, Preset};
 use muster_testbed::kops::{Gateway, LABEL_TAG_PREFIX};
@@ -18,8 +19,6 @@ use muster_testbed::{
 };
 
 const GROUP: &str = "workers";
-/// Where nobody gets through a blackout, it cannot last until everybody has.
-const TIMED_BLACKOUT: Duration = Duration::from_secs(10);
 /// Real heartbeats from thousands of nodes would alone fill a small machine.
 const STATUS_POSTS_PER_SECOND: f64 = 10.0;
 
@@ -34,6 +33,9 @@ struct Flags {
     /// they need EC2 [default: scarce; with --kops, healthy]
     #[arg(long, value_enum, ignore_case = true)]
     cloud: Option<Preset>,
+    /// Start in a blackout, and keep it until Enter is pressed
+    #[arg(long)]
+    hold: bool,
     /// Boot as stock kops does, without nodeup, so that each Node needs EC2's answer
     #[arg(long)]
     no_report: bool,
@@ -67,6 +69,7 @@ impl Flags {
     fn cloud(&self) -> Preset {
         // With a scarce quota and no gateway, kops needs three seconds a node.
         self.cloud.unwrap_or(match self.through_kops() {
+            _ if self.hold => Preset::Blackout,
             true => Preset::Healthy,
             false => Preset::Scarce,
         })
@@ -80,13 +83,18 @@ async fn main() -> ExitCode {
 }
 
 async fn demo(flags: &Flags) -> Result<()> {
+    ensure!(
+        !flags.hold || flags.cloud() == Preset::Blackout,
+        "--hold keeps a blackout: leave --cloud out, or give --cloud blackout"
+    );
     let programs = programs::control_plane().await?;
     if flags.setup_only {
         let folder = programs.kube_apiserver.with_file_name("");
         println!("{}", folder.components().as_path().display());
         return Ok(());
     }
-    println!("Building muster-operator");
+    println!("Building muster-operator and kubectl-muster");
+    programs::workspace_binary("kubectl-muster")?;
     programs::workspace_binary("muster-operator")?;
     if flags.kops_controller.is_some() {
         enter_isolation()?;
@@ -115,6 +123,7 @@ async fn demo(flags: &Flags) -> Result<()> {
         operator = operator.arg(format!("--node-label-tag-prefix={LABEL_TAG_PREFIX}"));
     }
     let operator = operator.start().await?;
+    keep::say_where_to_look(flags, &bed, &operator).await?;
 
     let boot = match flags.no_report || flags.through_kops() {
         true => Boot::stock_kops(),

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use muster_testbed::cloud::{Outcome, Preset};
 use muster_testbed::{Operator, TestBed};
 
+use crate::blackout::Blackout;
+
 /// Longer than any backoff of the operator's.
 const STALL_LIMIT: Duration = Duration::from_secs(180);
 
@@ -36,7 +38,10 @@ impl<'a, const N: usize> Progress<'a, N> {
     }
 
     /// Waits a moment and returns the time since the start. An exit or a stall is an error.
-    pub async fn tick(&self) -> Result<Duration> {
+    pub async fn tick(&mut self, blackout: &Blackout) -> Result<Duration> {
+        if blackout.is_held() {
+            self.last_change = Instant::now();
+        }
         tokio::time::sleep(Duration::from_millis(200)).await;
         self.operator.ensure_running()?;
         ensure!(
