@@ -267,6 +267,8 @@ mod tests {
     use crate::fixtures::{NOW, bulletin, good_cluster, node, status, straggle};
     use crate::kops::ControllerPod;
 
+    type Change = fn(&mut Cluster);
+
     fn ec2(cluster: &mut Cluster, health: ApiHealth) {
         bulletin(cluster).ec2.health = health;
         bulletin(cluster).ec2.since = Some(NOW - SignedDuration::from_secs(90));
@@ -290,7 +292,7 @@ mod tests {
 
     #[test]
     fn the_cause_is_the_deepest_that_holds_the_most_and_never_one_that_is_ruled_out() {
-        let cases: [(fn(&mut Cluster), &str); 16] = [
+        let cases: [(Change, &str); 16] = [
             (|_| {}, ""),
             (|c| node(c, 0).ready = false, "NotReady for 0s"),
             (

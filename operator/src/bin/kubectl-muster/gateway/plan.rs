@@ -62,7 +62,7 @@ pub fn enable(
     let refusals = [
         set_by_others(template),
         uses_cluster_api.then(cluster_api),
-        switch.as_ref().err().map(|blocker| (*blocker).clone()),
+        switch.as_ref().err().map(|blocker| Blocker::clone(blocker)),
         silent_gateways(&pairings, answers),
     ];
     let mut refusals: Vec<_> = refusals.into_iter().flatten().collect();
@@ -101,7 +101,7 @@ pub fn disable(cluster: &Cluster) -> Result<Switch, Vec<Blocker>> {
 }
 
 /// One variable serves all nodes, so all need a ready gateway at one address.
-fn common_address(pairings: &[Pairing]) -> Result<SocketAddr, Blocker> {
+fn common_address(pairings: &[Pairing]) -> Result<SocketAddr, Box<Blocker>> {
     let lacking = pairings.iter().filter_map(|pairing| {
         let why = pairing.ready_gateway().err()?;
         Some(pairing.example(why))
@@ -109,15 +109,15 @@ fn common_address(pairings: &[Pairing]) -> Result<SocketAddr, Blocker> {
     let message = "Each control-plane node needs a ready gateway first. Install the kops addon, or \
                    set the chart's value gateway.enabled, and wait for its pods.";
     if let Some(blocker) = Blocker::of("GatewayNotReady", message, lacking.collect()) {
-        return Err(blocker);
+        return Err(Box::new(blocker));
     }
     let served = pairings.iter().filter_map(|p| p.ready_gateway().ok());
     match Vec::from_iter(served.collect::<BTreeSet<_>>())[..] {
         [address] => Ok(address),
-        ref several => Err(Blocker::general(
+        ref several => Err(Box::new(Blocker::general(
             "GatewaysDiffer",
             format!("The gateways listen on {several:?}. Wait until the operator has rolled out."),
-        )),
+        ))),
     }
 }
 
