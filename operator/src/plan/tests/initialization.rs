@@ -181,3 +181,30 @@ fn initialize_only_touches_nothing_after_the_taint() {
     assert_eq!(case.settle(), ["initialize"]);
     assert_eq!(case.plan().interest, None);
 }
+
+#[test]
+fn a_node_counts_as_born_schedulable_from_the_policys_mark_until_it_is_verified() {
+    let edits: [(Edit, bool); 4] = [
+        (|_| {}, true),
+        (|case| case.node.annotations = None, false),
+        (|case| case.node.taints.push(Taint::Uninitialized), false),
+        (
+            |case| {
+                case.hears(instance("i-1"));
+                case.settle();
+            },
+            false,
+        ),
+    ];
+    for (index, (edit, expected)) in edits.into_iter().enumerate() {
+        let mut case = Case::with_report();
+        case.node.taints.clear();
+        let annotations = case.node.annotations.get_or_insert_default();
+        annotations.insert(
+            ANNOTATION_INITIALIZED_FROM.into(),
+            INITIALIZED_FROM_POLICY.into(),
+        );
+        edit(&mut case);
+        assert_eq!(is_born_schedulable(&case.node), expected, "{index}");
+    }
+}

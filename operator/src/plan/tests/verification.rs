@@ -141,3 +141,11 @@ fn a_ready_node_is_no_mismatch_while_ec2_may_be_late_or_the_account_wrong() {
         assert!(case.settle().is_empty());
     }
 }
+
+#[test]
+fn the_times_of_launch_and_verification_ride_on_the_write_that_completes_a_node() {
+    let case = Case::at_rest(Readiness::Ready);
+    for key in [ANNOTATION_LAUNCHED_AT, ANNOTATION_VERIFIED_AT] {
+        assert_eq!(case.node.annotation(key), Some("1970-01-01T00:00:00.000Z"));
+    }
+}

@@ -322,3 +322,23 @@ fn an_old_instance_that_loses_its_node_waits_from_then() {
     let since = status.unregistered.unwrap().instances["i-1"].since.clone();
     assert_eq!((since.unwrap().0.as_second(), overdue), (-5, 0));
 }
+
+#[test]
+fn the_census_follows_the_status_and_only_a_pruned_status_is_not_sent_again() {
+    let mut case = Case::new(2, None);
+    case.add(Some((PROVEN, Readiness::Ready)));
+    case.add(None);
+    let objects = [Arc::new(case.object.clone())];
+    let mut plan = case.judge(|world| crate::plan::groups::plan(&objects, world));
+    let (census, (_, sent)) = (plan.census.remove(0), plan.changed.remove(0));
+    assert!(census.stages.contains(&("usable", 1)) && !census.converged);
+    let pruned = NodeGroupStatus {
+        unregistered: None,
+        ..sent.clone()
+    };
+    let stored = [Some(&pruned), Some(&NodeGroupStatus::default()), None];
+    assert_eq!(
+        stored.map(|one| crate::plan::groups::is_pruned_copy(one, &sent)),
+        [true, false, false]
+    );
+}
