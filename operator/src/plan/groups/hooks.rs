@@ -142,6 +142,42 @@ mod tests {
     }
 
     #[test]
+    fn a_hook_is_tried_again_at_once_if_throttled_and_otherwise_after_its_pause() {
+        let all = || vec![held("g", "i-1")];
+        for pause in [RETRY_AFTER_FAILURE, COMPLETE_AGAIN_AFTER] {
+            let (mut hooks, now) = (Hooks::default(), Instant::now());
+            hooks.replace(all(), now);
+            let (action, node) = hooks.take(|_| true, now).unwrap();
+            hooks.note_throttled(action, node);
+            let (action, _) = hooks.take(|_| true, now).unwrap();
+            if pause == RETRY_AFTER_FAILURE {
+                hooks.note_failed(action, now);
+            } else {
+                hooks.note_completed(action.clone(), now);
+                assert_eq!(hooks.completed_at(&action), Some(now));
+            }
+            for (later, is_due) in [(pause / 2, false), (pause, true)] {
+                hooks.replace(all(), now + later);
+                assert_eq!(hooks.has_work(now + later), is_due);
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_ready_and_proven_node_earns_its_hook() {
+        for readiness in [Readiness::Ready, Readiness::NotReady] {
+            for proven in [true, false] {
+                let node = Node {
+                    readiness,
+                    ..Node::default()
+                };
+                let earns = earns_hook(&node, &Standing::Verified { proven });
+                assert_eq!(earns, proven && readiness == Readiness::Ready);
+            }
+        }
+    }
+
+    #[test]
     fn a_denied_group_rests_and_holds_up_no_other() {
         let (mut hooks, now) = (Hooks::default(), Instant::now());
         assert!(hooks.note_denied("denied", now));

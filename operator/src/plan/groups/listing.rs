@@ -87,3 +87,33 @@ impl Listing {
         (self.failures, self.denied) = (0, false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_are_listed_often_only_while_that_can_help_and_one_failure_is_not_stale() {
+        let start = Instant::now();
+        let (earlier, later) = (Some(start), Some(start + BUSY_PERIOD * 2));
+        for (failures, denied, converging, arrival, period, is_stale) in [
+            (0, false, false, earlier, RESTING_PERIOD, false),
+            (0, false, false, later, BUSY_PERIOD, false),
+            (0, false, true, None, BUSY_PERIOD, false),
+            (1, false, false, None, BUSY_PERIOD, false),
+            (2, false, false, None, BUSY_PERIOD, true),
+            (1, true, true, later, RESTING_PERIOD, true),
+        ] {
+            let attempt = start + BUSY_PERIOD;
+            let listing = Listing {
+                latest: None,
+                last_attempt: Some(attempt),
+                failures,
+                denied,
+                converging,
+            };
+            let is_due = [period / 2, period].map(|wait| listing.is_due(arrival, attempt + wait));
+            assert_eq!((is_due, listing.is_stale()), ([false, true], is_stale));
+        }
+    }
+}

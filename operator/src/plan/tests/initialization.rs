@@ -208,3 +208,15 @@ fn a_node_counts_as_born_schedulable_from_the_policys_mark_until_it_is_verified(
         assert_eq!(is_born_schedulable(&case.node), expected, "{index}");
     }
 }
+
+#[test]
+fn only_a_write_from_the_report_is_guarded_by_the_reports_labels() {
+    let mut asked = Case::with_report();
+    asked.node.taints.clear();
+    asked.hears(instance("i-1"));
+    for (case, is_guarded) in [(Case::with_report(), true), (asked, false)] {
+        let write = case.plan().write.unwrap();
+        let guards = Vec::from_iter(write.relies_on_labels());
+        assert_eq!(guards.contains(&LABEL_ZONE), is_guarded);
+    }
+}

@@ -98,3 +98,26 @@ fn an_unproven_node_is_warned_only_if_something_is_withheld() {
     assert_eq!(case.plan().standing, Standing::Verified { proven: false });
     assert!(case.warnings().is_empty());
 }
+
+#[test]
+fn a_node_that_names_no_instance_is_ours_only_while_it_waits_and_is_selected() {
+    use target::{Claim, LeftAlone, Scope};
+    for (selector, uninitialized, expected) in [
+        ("!a", true, None),
+        ("!a", false, Some(LeftAlone::NoInstance)),
+        ("a", true, Some(LeftAlone::Unselected)),
+    ] {
+        let scope = Scope {
+            region: None,
+            selector: Some(selector.into()),
+        };
+        let claim = Claim {
+            name: "plain",
+            provider_id: "",
+            labels: &Default::default(),
+            terminating: false,
+            uninitialized,
+        };
+        assert_eq!(scope.leaves_alone(claim), expected);
+    }
+}

@@ -342,3 +342,36 @@ fn the_census_follows_the_status_and_only_a_pruned_status_is_not_sent_again() {
         [true, false, false]
     );
 }
+
+#[test]
+fn each_stage_is_counted_and_the_counts_outlast_a_listing_that_fails() {
+    let mut case = Case::new(6, None);
+    case.snapshot.groups.get_mut("g").unwrap().warm = 7;
+    case.add(None);
+    case.add(Some((
+        Standing::Waiting(Diagnosis::WaitingForEc2),
+        Readiness::NotReady,
+    )));
+    case.add(Some((
+        Standing::Mismatch(Diagnosis::NoInternalIp),
+        Readiness::Ready,
+    )));
+    case.add(Some((PROVEN, Readiness::NotReady)));
+    case.add(Some((PROVEN, Readiness::NotReady)));
+    case.add(Some((PROVEN, Readiness::Ready)));
+    for _ in 0..2 {
+        let s = case.assess().unwrap().status;
+        let counts = [
+            s.warm,
+            s.launched,
+            s.registered,
+            s.initialized,
+            s.verified,
+            s.ready,
+            s.mismatched,
+        ];
+        assert_eq!(counts, [7, 6, 5, 4, 3, 2, 1]);
+        (case.object.status, case.stale) = (Some(s), true);
+        case.snapshot.groups.clear();
+    }
+}
