@@ -1,6 +1,7 @@
 //! Finds the programs that tests run, installs the control plane's, and builds our own.
 
 mod envtest;
+mod version;
 mod workspace;
 
 use std::os::unix::fs::PermissionsExt;
@@ -11,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::OnceCell;
 
 pub use envtest::download as download_envtest;
+pub use version::kubernetes_minor;
 pub use workspace::{workspace_binary, workspace_root};
 
 const CONTROL_PLANE: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
-const CONDA_KUBERNETES: &str = "1.34.3";
 
 /// Where the control plane's programs are.
 #[derive(Clone, Debug)]
@@ -26,9 +27,11 @@ pub struct ControlPlanePrograms {
 }
 
 /// Looks in `KUBEBUILDER_ASSETS`, on `PATH` and in the cache, and installs into the cache if need be.
+/// With `MUSTER_KUBERNETES_VERSION`, only the cache's copy of that version counts.
 pub async fn control_plane() -> Result<ControlPlanePrograms> {
     static FOUND: OnceCell<ControlPlanePrograms> = OnceCell::const_new();
     let found = FOUND.get_or_try_init(async || {
+        version::check()?;
         if CONTROL_PLANE.iter().any(|name| look_up(name).is_none()) {
             install().await.context(
                 "cannot install etcd, kube-apiserver and kubectl; put them on PATH, \
@@ -56,7 +59,7 @@ fn install_hint(name: &str) -> String {
         "aws" => "run `pip install awscli`".into(),
         "etcd" => conda("etcd"),
         "helm" => conda("kubernetes-helm"),
-        _ if name.starts_with("kube") => conda(&format!("kubernetes={CONDA_KUBERNETES}")),
+        _ if name.starts_with("kube") => conda(&format!("kubernetes-server={}", version::wanted())),
         "moto_server" => "run `pip install 'moto[server]'`".into(),
         "promtool" => debian("prometheus"),
         "ip" => debian("iproute2"),
@@ -68,23 +71,32 @@ fn install_hint(name: &str) -> String {
 }
 
 fn look_up(name: &str) -> Option<PathBuf> {
-    let assets = std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let cached = cache().map(|cache| [conda_prefix(&cache).join("bin"), envtest::folder(&cache)]);
-    let cached = cached.into_iter().flatten();
-    (assets.into_iter().chain(std::env::split_paths(&path)))
-        .chain(cached.filter(|folder| folder.join(COMPLETE).exists()))
-        .map(|folder| folder.join(name))
-        .find(|file| {
-            file.metadata()
-                .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-        })
+    let mut folders = Vec::new();
+    let is_pinned = version::requested().is_some() && name.starts_with("kube");
+    if !is_pinned {
+        folders.extend(std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from));
+        folders.extend(std::env::split_paths(
+            &std::env::var_os("PATH").unwrap_or_default(),
+        ));
+    }
+    if let Ok(cache) = cache() {
+        let envtest = (!is_pinned).then(|| envtest::folder(&cache));
+        let cached = [conda_prefix(&cache).join("bin")]
+            .into_iter()
+            .chain(envtest);
+        folders.extend(cached.filter(|folder| folder.join(COMPLETE).exists()));
+    }
+    let mut files = folders.into_iter().map(|folder| folder.join(name));
+    files.find(|file| {
+        file.metadata()
+            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    })
 }
 
 /// Marks a folder of programs whose installation was not interrupted.
 const COMPLETE: &str = ".complete";
 
-fn cache() -> Result<PathBuf> {
+pub(crate) fn cache() -> Result<PathBuf> {
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let base = (set("XDG_CACHE_HOME").map(PathBuf::from))
         .or_else(|| Some(Path::new(&set("HOME")?).join(".cache")))
@@ -93,7 +105,7 @@ fn cache() -> Result<PathBuf> {
 }
 
 fn conda_prefix(cache: &Path) -> PathBuf {
-    cache.join(format!("kubernetes-{CONDA_KUBERNETES}"))
+    cache.join(format!("kubernetes-{}", version::wanted()))
 }
 
 async fn install() -> Result<()> {
@@ -108,7 +120,14 @@ async fn install() -> Result<()> {
         "Installing etcd, kube-apiserver and kubectl into {}",
         cache.display()
     );
-    if let Some(client) = CONDA_CLIENTS.iter().find_map(|name| look_up(name)) {
+    let client = CONDA_CLIENTS.iter().find_map(|name| look_up(name));
+    if let Some(version) = version::requested() {
+        let client = client.with_context(|| {
+            format!("Kubernetes {version} comes from conda-forge: install micromamba")
+        })?;
+        return install_with_conda(&client, &conda_prefix(&cache));
+    }
+    if let Some(client) = client {
         match install_with_conda(&client, &conda_prefix(&cache)) {
             Ok(()) => return Ok(()),
             Err(error) => eprintln!("{error:#}\nTrying the envtest archive instead"),
@@ -126,7 +145,7 @@ fn install_with_conda(client: &Path, prefix: &Path) -> Result<()> {
         .args(["create", "--yes", "--quiet", "--prefix"])
         .arg(prefix)
         .args(["--override-channels", "--channel", "conda-forge", "etcd"])
-        .arg(format!("kubernetes={CONDA_KUBERNETES}"))
+        .args(["server", "client"].map(|part| format!("kubernetes-{part}={}", version::wanted())))
         .output()?;
     ensure!(
         output.status.success(),

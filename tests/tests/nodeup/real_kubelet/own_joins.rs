@@ -182,7 +182,11 @@ fn publish_what_kubeadm_init_would(plane: &ControlPlane) {
     discovery["clusters"][0]["name"] = "".into();
     let discovery =
         json!({"apiVersion": "v1", "kind": "Config", "clusters": discovery["clusters"]});
-    let cluster = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.0";
+    let minor = muster_testbed::programs::kubernetes_minor().unwrap();
+    let api = if minor < 31 { "v1beta3" } else { "v1beta4" };
+    let cluster = format!(
+        "apiVersion: kubeadm.k8s.io/{api}\nkind: ClusterConfiguration\nkubernetesVersion: v1.{minor}.0"
+    );
     let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration";
     for (namespace, name, data) in [
         (
