@@ -24,7 +24,7 @@
 //! | [`Cloud`] | EC2, Auto Scaling and IMDS on loopback, with quotas, faults and a log of calls |
 //! | [`Fleet`], [`HollowNode`] | Kubelets without a machine, acting as `system:node:NAME` |
 //! | [`kops`] | Nodes that boot through kops-controller, the real one or a stand-in |
-//! | [`kubelet`] | A machine in namespaces for a real kubelet, and a real kube-controller-manager |
+//! | [`kubelet`] | A virtual machine with a real kubelet, and the controllers that take it to a running pod |
 //! | [`NodeWatch`] | When each Node appeared and lost its taint |
 //! | [`Operator`] | The real `muster-operator` binary |
 //! | [`preflight`] | DaemonSets for `kubectl muster preflight` to read, and its forecast |

@@ -13,14 +13,25 @@ use crate::cloud::{REGION, ZONES};
 use crate::wait::{PATIENCE, holds_within};
 use crate::{is_initialized, programs};
 
+const FEATURE_GATE: &str = "--feature-gates=MutatingAdmissionPolicy=true";
+
 impl ControlPlaneOptions {
     /// Has the API server serve MutatingAdmissionPolicy, as `v1beta1`.
     pub fn with_admission_policies(mut self) -> Self {
         self.api_server_flags.extend([
-            "--feature-gates=MutatingAdmissionPolicy=true".into(),
+            FEATURE_GATE.into(),
             "--runtime-config=admissionregistration.k8s.io/v1beta1=true".into(),
         ]);
         self
+    }
+
+    pub(super) fn ensure_possible(&self) -> Result<()> {
+        let wants_policies = (self.api_server_flags.iter()).any(|flag| flag == FEATURE_GATE);
+        ensure!(
+            !wants_policies || programs::kubernetes_minor()? >= 34,
+            "the admission policy needs Kubernetes 1.34 here; of tests, `--skip with_the_policy`"
+        );
+        Ok(())
     }
 }
 

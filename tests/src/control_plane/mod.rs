@@ -70,6 +70,7 @@ impl ControlPlane {
 
     pub async fn start_with(options: ControlPlaneOptions) -> Result<Self> {
         let programs = programs::control_plane().await?;
+        options.ensure_possible()?;
         let folder = Scratch::in_memory()?;
         let authority = Authority::generate()?;
         let servers = Servers::prepare(&programs, &folder, &authority, &options)?;

@@ -40,7 +40,14 @@ impl Authority {
     }
 
     pub fn server(&self) -> Result<Identity> {
-        let hosts = ["127.0.0.1", "::1", "localhost", "kubernetes.default.svc"];
+        let service = "kubernetes.default.svc";
+        let hosts = [
+            "127.0.0.1",
+            "::1",
+            "localhost",
+            service,
+            crate::kubelet::HOST,
+        ];
         self.server_for("kube-apiserver", &hosts)
     }
 

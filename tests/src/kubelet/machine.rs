@@ -1,212 +1,227 @@
-//! An instance in Linux namespaces, whose image has a real containerd and kubelet.
-//!
-//! It has its own /etc, /opt, /run and /var/lib, and a network of loopback alone, on which the
-//! ports of its IMDS, the cloud and the API server are relayed. `machine-init` stands in for systemd.
+//! An instance under QEMU, with a real systemd, cloud-init, containerd and kubelet.
 
-use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::net::{TcpStream, UnixListener};
 
+use super::disk::Disk;
+use super::seed::Seed;
+use super::{Blanks, shipped_userdata};
 use crate::cloud::{Cloud, ImdsServer, Instance};
-use crate::programs::{find, workspace_binary};
-use crate::wait::{PATIENCE, holds_within};
-use crate::{ControlPlane, Process, Scratch, Task, background};
+use crate::isolation::ensure_isolated;
+use crate::programs::find;
+use crate::wait::{eventually_within, holds_within};
+use crate::{ControlPlane, Port, Process, Scratch};
 
-/// Every kubelet on a [`Machine`] needs this flag, for the settings that a user namespace calls for.
-pub const SANDBOX_FLAG: &str = "--config-dir=/etc/sandbox";
+/// Where a machine finds our loopback. It is in the subnet of the simulated instances.
+pub const HOST: &str = "10.64.0.2";
+/// It is on every machine, and sleeps.
+pub const POD_IMAGE: &str = "localhost/busybox:1";
 
-const IMAGE: &[(&str, &str)] = &[
-    ("boot.sh", include_str!("boot.sh")),
-    ("etc/hosts", "127.0.0.1 localhost\n"),
-    ("etc/machine-id", "0123456789abcdef0123456789abcdef\n"),
-    ("etc/os-release", "PRETTY_NAME=\"Muster test machine\"\n"),
-    ("etc/resolv.conf", ""),
-    (
-        "etc/sandbox/sandbox.conf",
-        "apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-featureGates: {KubeletInUserNamespace: true}
-cgroupDriver: cgroupfs
-cgroupsPerQOS: false
-enforceNodeAllocatable: [none]
-failCgroupV1: false
-failSwapOn: false
-localStorageCapacityIsolation: false
-makeIPTablesUtilChains: false
-nodeStatusReportFrequency: 2s
-nodeStatusUpdateFrequency: 1s
-",
-    ),
-    (
-        "etc/containerd/config.toml",
-        "version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".containerd]\nsnapshotter = \"native\"\n",
-    ),
-    (
-        "etc/cni/net.d/10-test.conflist",
-        r#"{"cniVersion": "1.0.0", "name": "test", "plugins": [{"type": "loopback"}]}"#,
-    ),
-];
-const FOLDERS: &[&str] = &["opt", "sockets", "usr/local/bin", "var/lib", "var/log"];
-const LOG_LINES: usize = 25;
+/// An emulated processor is some twenty times slower than ours.
+const PATIENCE: Duration = Duration::from_secs(600);
+const PROBE_LIMIT: Duration = Duration::from_secs(5);
+const JOURNALS: &str = "cloud-init status --long; tail -n 20 /var/log/cloud-init-output.log
+for unit in muster-nodeup muster-pool-watch containerd kubelet; do
+  journalctl --no-pager --lines=25 --unit=$unit
+done";
+
+/// [`eventually`](crate::eventually), for what a machine does.
+pub async fn patiently(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually_within(PATIENCE, what, async || {
+        let holds = condition().await;
+        if !holds {
+            // Asking the machine takes time from it.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        holds
+    })
+    .await;
+}
 
 pub struct Machine {
     pub instance: Instance,
-    init: Option<Process>,
-    programs: Vec<PathBuf>,
-    environment: [(&'static str, String); 2],
-    disk: Scratch,
-    _relays: Vec<Task>,
-    _imds: ImdsServer,
+    qemu: Option<Process>,
+    disk: Disk,
+    nodeup: PathBuf,
+    shell_port: Port,
+    seed: Seed,
+    cloud: Cloud,
+    imds: ImdsServer,
 }
 
 impl Machine {
-    /// `extra_programs` go into /usr/local/bin, beside the kubelet.
-    pub async fn boot(
-        instance: Instance,
-        cloud: &Cloud,
-        plane: Option<&ControlPlane>,
-        extra_programs: &[PathBuf],
-    ) -> Result<Self> {
-        for program in ["unshare", "nsenter", "ip"] {
-            find(program)?;
-        }
-        let mut programs = vec![
-            find("kubelet")?,
-            find("containerd")?,
-            workspace_binary("machine-init")?,
-        ];
-        programs.extend_from_slice(extra_programs);
-        let disk = Scratch::new()?;
-        for folder in FOLDERS {
-            fs::create_dir_all(disk.path().join(folder))?;
-        }
-        let mut imds = cloud.imds_server(&instance.id, [127, 0, 0, 1])?;
-        imds.listen()?;
-        let imds_port = imds.endpoint().parse::<http::Uri>()?.port_u16();
-        let ports = [imds_port, Some(cloud.port()), plane.map(ControlPlane::port)];
-        let relays = ports.into_iter().flatten().map(|p| relay(disk.path(), p));
-        let mut machine = Self {
-            instance,
-            init: None,
-            programs,
-            environment: [
-                ("AWS_EC2_METADATA_SERVICE_ENDPOINT", imds.endpoint()),
-                ("AWS_ENDPOINT_URL", cloud.endpoint()),
-            ],
-            _relays: relays.collect::<Result<_>>()?,
-            disk,
-            _imds: imds,
-        };
-        for (path, content) in IMAGE {
-            machine.write(path, content)?;
-        }
-        machine.reboot().await?;
+    /// A new instance, still off, whose image has the kubelet. It can download `nodeup`.
+    pub fn launch(cloud: &Cloud, nodeup: &Path) -> Result<Self> {
+        let machine = Self::launch_on(Disk::fresh()?, cloud, nodeup)?;
+        machine.bake_program("kubelet")?;
         Ok(machine)
     }
 
-    /// Kills everything at once and starts the enabled units again. Only /run is lost.
-    pub async fn reboot(&mut self) -> Result<()> {
-        self.init = None;
-        let ip = self.instance.ipv4().context("a machine needs IPv4")?;
-        let init = Process::spawn(
-            self.clean_command("unshare")
-                .args(["--user", "--map-root-user", "--net", "--mount", "--uts"])
-                .args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh"])
-                .args([&self.path("boot.sh"), self.disk.path()])
-                .arg(ip.to_string())
-                .args(&self.programs),
-        )?;
-        let has_booted = || init.stdout().contains("booted");
-        holds_within(PATIENCE, async || {
-            has_booted() || init.exit_status().is_some()
+    /// A new instance, still off, from an image of this one's disk.
+    pub fn launch_from_image(&self) -> Result<Self> {
+        ensure!(self.qemu.is_none(), "power it off first");
+        Self::launch_on(self.disk.copy()?, &self.cloud, &self.nodeup)
+    }
+
+    fn launch_on(disk: Disk, cloud: &Cloud, nodeup: &Path) -> Result<Self> {
+        ensure_isolated("QEMU")?;
+        let instance = cloud.launch();
+        let mut imds = cloud.imds_server(&instance.id, [127, 0, 0, 1])?;
+        imds.listen()?;
+        Ok(Self {
+            qemu: None,
+            disk,
+            nodeup: nodeup.to_owned(),
+            shell_port: Port::reserve()?,
+            seed: Seed::serve(cloud, &instance.id, nodeup)?,
+            cloud: cloud.clone(),
+            imds,
+            instance,
         })
-        .await;
-        ensure!(
-            has_booted(),
-            "the machine did not boot\n{}",
-            init.log_tail()
+    }
+
+    /// Puts a file into the image.
+    pub fn bake(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        ensure!(self.qemu.is_none(), "power it off first");
+        let folder = Scratch::new()?;
+        self.disk.add(&folder.write("file", content)?, path)
+    }
+
+    /// Puts a program of this machine into the image.
+    pub fn bake_program(&self, name: &str) -> Result<()> {
+        ensure!(self.qemu.is_none(), "power it off first");
+        self.disk
+            .add(&find(name)?, &format!("/usr/local/bin/{name}"))
+    }
+
+    /// Puts a service into the image, enabled.
+    pub fn bake_service(&self, name: &str, content: &str) -> Result<()> {
+        let (folder, name) = ("/etc/systemd/system", format!("{name}.service"));
+        self.bake(&format!("{folder}/{name}"), content)?;
+        let link = format!("{folder}/multi-user.target.wants/{name}");
+        self.disk.link(&link, &format!("../{name}"))
+    }
+
+    /// A file of deploy/userdata/, filled in for this machine and that cluster.
+    pub fn shipped_userdata(&self, name: &str, plane: &ControlPlane) -> Result<String> {
+        let blanks = Blanks {
+            nodeup: &self.nodeup,
+            nodeup_url: &format!("http://{HOST}:{}/nodeup", self.seed.port),
+            api_server: &format!("{HOST}:{}", plane.port()),
+            ca: plane.ca_certificate(),
+        };
+        shipped_userdata(name, &blanks)
+    }
+
+    pub fn set_userdata(&self, userdata: &str) {
+        let content = Some(userdata.into());
+        (self.cloud).update(&self.instance.id, |own| own.imds.user_data = content);
+    }
+
+    /// What keeps a program on the machine with the simulated IMDS and AWS, as `KEY=value`.
+    pub fn aws_variables(&self) -> [String; 2] {
+        [
+            format!("AWS_EC2_METADATA_SERVICE_ENDPOINT={}", self.imds.endpoint()),
+            format!("AWS_ENDPOINT_URL={}", self.cloud.endpoint()),
+        ]
+        .map(|variable| variable.replace("127.0.0.1", HOST))
+    }
+
+    /// Returns once it takes commands, which is before cloud-init runs the userdata's scripts.
+    pub async fn power_on(&mut self) -> Result<()> {
+        let ip = self.instance.ipv4().context("a machine needs IPv4")?;
+        let [imds, aws] = self.aws_variables();
+        let kernel_arguments = format!(
+            "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off net.ifnames=0 \
+             no_timer_check panic=-1 systemd.setenv={imds} systemd.setenv={aws} \
+             ds=nocloud;s=http://{HOST}:{}/",
+            self.seed.port
         );
-        self.init = Some(init);
+        let disk = self.disk.path();
+        let drive = format!(
+            "id=root,if=none,format=raw,cache=unsafe,file={}",
+            disk.display()
+        );
+        let network = format!(
+            "user,model=virtio,ipv6=off,net=10.64.0.0/16,host={HOST},dhcpstart={ip},\
+             hostfwd=tcp:127.0.0.1:{}-{ip}:23",
+            self.shell_port
+        );
+        let qemu = Process::spawn(
+            Command::new(find("qemu-system-x86_64")?)
+                .args(["-accel", "tcg", "-cpu", "Westmere", "-smp", "1", "-m", "2G"])
+                .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
+                .args(["-no-reboot", "-append", &kernel_arguments, "-kernel"])
+                .arg(&self.disk.kernel)
+                .args(["-drive", &drive, "-device", "nvme,drive=root,serial=root"])
+                .args(["-nic", &network, "-device", "virtio-rng-pci"]),
+        )?;
+        let answers = || self.run("true", PROBE_LIMIT).is_ok();
+        let has_ended = || qemu.exit_status().is_some();
+        let settled = holds_within(PATIENCE, async || has_ended() || answers()).await;
+        ensure!(
+            settled && !has_ended(),
+            "the machine did not boot\n{}{}",
+            qemu.stdout(),
+            qemu.log_tail()
+        );
+        self.qemu = Some(qemu);
         Ok(())
     }
 
-    /// Where the machine's `path` is on ours. It must not be under /run.
-    pub fn path(&self, path: &str) -> PathBuf {
-        self.disk.path().join(path.trim_start_matches('/'))
+    pub async fn power_off(&mut self) -> Result<()> {
+        // The shell may be stopped before it has answered.
+        let _ = self.run("systemctl --no-block poweroff", PATIENCE);
+        let qemu = self.qemu.take().context("the machine is off")?;
+        patiently("the machine is off", async || qemu.exit_status().is_some()).await;
+        Ok(())
     }
 
-    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
-        let path = self.path(path);
-        fs::create_dir_all(path.parent().context("the path has no folder")?)?;
-        Ok(fs::write(path, content)?)
+    pub async fn reboot(&mut self) -> Result<()> {
+        self.power_off().await?;
+        self.power_on().await
     }
 
-    /// Runs a shell script on the machine, and returns its standard output if it succeeds.
+    /// Runs a shell script as root, and returns all that it printed if it succeeds.
     pub fn sh(&self, script: &str) -> Result<String> {
-        let output = self.output_of(script)?;
-        let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{script}\n{stdout}{stderr}");
-        Ok(stdout)
+        self.run(script, PATIENCE)
     }
 
-    fn output_of(&self, script: &str) -> Result<Output> {
-        let pid = self.init.as_ref().context("the machine is off")?.pid();
-        let output = (self.clean_command("nsenter"))
-            .args(["--target", &pid.to_string(), "--preserve-credentials"])
-            .args(["--user", "--net", "--mount", "--uts"])
-            .arg(format!("--pid=/proc/{pid}/ns/pid_for_children"))
-            .args(["sh", "-c", script])
-            .output();
-        Ok(output?)
+    fn run(&self, script: &str, limit: Duration) -> Result<String> {
+        let mut shell = TcpStream::connect(("127.0.0.1", self.shell_port.number()))?;
+        shell.set_read_timeout(Some(limit))?;
+        let quoted = shell_words::quote(script);
+        let request = format!("sh -c {quoted} </dev/null; printf '\\n%s' $?; exit\n");
+        shell.write_all(request.as_bytes())?;
+        let mut answer = String::new();
+        shell.read_to_string(&mut answer)?;
+        let (output, status) = answer.rsplit_once('\n').context("it did not answer")?;
+        ensure!(status == "0", "{script}\nexited {status}:\n{output}");
+        Ok(output.to_owned())
     }
 
-    /// Whether the unit's main process runs.
     pub fn is_active(&self, unit: &str) -> bool {
-        self.sh(&format!("systemctl is-active {unit}")).is_ok()
+        let state = self.sh(&format!("systemctl show --value -p ActiveState {unit}"));
+        state.expect("the machine answers").trim() == "active"
     }
 
-    /// What the unit has printed, over all boots.
+    /// What the unit has printed in this boot.
     pub fn log(&self, unit: &str) -> String {
-        let log = fs::read(self.path(&format!("var/log/{unit}.service.log")));
-        String::from_utf8_lossy(&log.unwrap_or_default()).into_owned()
-    }
-
-    fn clean_command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        (command.env_clear().envs(self.environment.clone()))
-            .env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
-        command
+        let log = self.sh(&format!("journalctl --boot --output=cat --unit={unit}"));
+        log.expect("the machine answers")
     }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            return;
-        }
-        for unit in ["muster-nodeup", "muster-pool-watch", "kubelet"] {
-            let log = self.log(unit);
-            let lines: Vec<_> = log.lines().collect();
-            let tail = &lines[lines.len().saturating_sub(LOG_LINES)..];
-            eprintln!("--- end of {unit}'s log ---\n{}", tail.join("\n"));
+        if std::thread::panicking() && self.qemu.is_some() {
+            let logs = self.sh(JOURNALS).unwrap_or_else(|error| error.to_string());
+            eprintln!("--- end of {}'s logs ---\n{logs}", self.instance.id);
         }
     }
-}
-
-/// Our half of a relay: a socket file, named after the port, that leads to that port here.
-fn relay(disk: &Path, port: u16) -> Result<Task> {
-    let socket = disk.join(format!("sockets/{port}"));
-    let listener = background::enter(|| UnixListener::bind(socket))?;
-    Ok(Task::spawn(async move {
-        while let Ok((mut inside, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                let mut outside = TcpStream::connect(("127.0.0.1", port)).await?;
-                tokio::io::copy_bidirectional(&mut inside, &mut outside).await
-            });
-        }
-    }))
 }

@@ -1,13 +1,17 @@
-//! What a real kubelet needs: a machine to run on, and a controller manager to sign for it.
+//! What a real kubelet needs: a machine to run on, its userdata, and controllers to work for it.
 
+mod disk;
 mod machine;
+mod seed;
+mod userdata;
 
 use std::process::Command;
 
 use anyhow::Result;
 use serde_json::json;
 
-pub use machine::{Machine, SANDBOX_FLAG};
+pub use machine::{HOST, Machine, POD_IMAGE, patiently};
+pub use userdata::{Blanks, shipped_userdata};
 
 use crate::{ControlPlane, Process, Scratch, programs};
 
@@ -46,21 +50,30 @@ pub fn create_bootstrap_token(plane: &ControlPlane) -> Result<()> {
     Ok(())
 }
 
-/// A real kube-controller-manager that approves and signs kubelets' client certificates.
-pub fn start_controller_manager(plane: &ControlPlane) -> Result<Process> {
-    Process::spawn(
-        Command::new(programs::find("kube-controller-manager")?)
-            .current_dir(plane.pki_folder())
-            .arg("--kubeconfig")
-            .arg(plane.kubeconfig().path())
-            .args([
-                "--controllers=csrapproving,csrsigning,bootstrapsigner",
-                "--cluster-signing-cert-file=ca.crt",
-                "--cluster-signing-key-file=ca.key",
-                "--leader-elect=false",
-                "--secure-port=0",
-            ]),
-    )
+/// A real kube-controller-manager and kube-scheduler. They sign kubelets' client certificates, lift
+/// the `not-ready` taint, and make and place pods.
+pub fn start_controllers(plane: &ControlPlane) -> Result<[Process; 2]> {
+    let start = |name: &str, flags: &[&str]| {
+        Process::spawn(
+            Command::new(programs::find(name)?)
+                .current_dir(plane.pki_folder())
+                .arg("--kubeconfig")
+                .arg(plane.kubeconfig().path())
+                .args(["--leader-elect=false", "--secure-port=0"])
+                .args(flags),
+        )
+    };
+    let manager = [
+        "--controllers=bootstrapsigner,csrapproving,csrsigning,daemonset,job,nodelifecycle,\
+         root-ca-cert-publisher,serviceaccount",
+        "--cluster-signing-cert-file=ca.crt",
+        "--cluster-signing-key-file=ca.key",
+        "--root-ca-file=ca.crt",
+    ];
+    Ok([
+        start("kube-controller-manager", &manager)?,
+        start("kube-scheduler", &[])?,
+    ])
 }
 
 /// Applies one object as `admin`.

@@ -57,6 +57,7 @@ fn install_hint(name: &str) -> String {
     let debian = |package: &str| format!("on Debian, run `apt-get install {package}`");
     match name {
         "aws" => "run `pip install awscli`".into(),
+        "crictl" => "kubeadm needs it before 1.32; take it from kubernetes-sigs/cri-tools".into(),
         "etcd" => conda("etcd"),
         "helm" => conda("kubernetes-helm"),
         _ if name.starts_with("kube") => conda(&format!("kubernetes-server={}", version::wanted())),
@@ -64,8 +65,10 @@ fn install_hint(name: &str) -> String {
         "promtool" => debian("prometheus"),
         "ip" => debian("iproute2"),
         "ps" => debian("procps"),
+        "debugfs" => debian("e2fsprogs"),
+        "qemu-system-x86_64" => debian("qemu-system-x86"),
+        _ if name.starts_with("qemu-") => debian("qemu-user-static"),
         "unshare" | "nsenter" => debian("util-linux"),
-        _ if name.starts_with("system") => debian("systemd"),
         _ => debian(name),
     }
 }
@@ -96,7 +99,7 @@ fn look_up(name: &str) -> Option<PathBuf> {
 /// Marks a folder of programs whose installation was not interrupted.
 const COMPLETE: &str = ".complete";
 
-pub(crate) fn cache() -> Result<PathBuf> {
+fn cache() -> Result<PathBuf> {
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let base = (set("XDG_CACHE_HOME").map(PathBuf::from))
         .or_else(|| Some(Path::new(&set("HOME")?).join(".cache")))

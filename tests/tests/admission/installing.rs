@@ -95,22 +95,25 @@ fn the_chart_refuses_what_the_subcommand_does_and_a_dry_run_has_no_policy() {
     }
 }
 
+/// Returns the notes.
+fn upgrade(plane: &ControlPlane, flags: &[&str]) -> String {
+    let mut command = helm(&["upgrade", "--install", "-n", "kube-system"]);
+    command.args(flags);
+    let notes = output(command.env("KUBECONFIG", plane.kubeconfig().path()));
+    let operator = ["get", "-n", "kube-system", "daemonset/muster-operator"];
+    plane.kubectl(&operator).unwrap();
+    notes.unwrap()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs helm; .ci/run runs it"]
-async fn a_release_has_it_where_it_is_served_and_says_so_where_it_is_not() {
-    let upgrade = |plane: &ControlPlane, flags: &[&str]| {
-        let mut command = helm(&["upgrade", "--install", "-n", "kube-system"]);
-        let notes = output(
-            command
-                .args(flags)
-                .env("KUBECONFIG", plane.kubeconfig().path()),
-        );
-        let operator = ["get", "-n", "kube-system", "daemonset/muster-operator"];
-        plane.kubectl(&operator).unwrap();
-        notes.unwrap()
-    };
+async fn a_release_leaves_it_out_where_it_is_not_served_and_says_so() {
     assert!(upgrade(&ControlPlane::start().await.unwrap(), &[]).contains(LEFT_OUT));
+}
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn a_release_comes_with_the_policy_where_it_is_served() {
     let plane = bed_in_a_blackout().await.plane;
     assert!(!upgrade(&plane, &[]).contains(LEFT_OUT));
     let acts = async || plane.initializes_at_admission().await.unwrap();

@@ -1,4 +1,4 @@
-//! The real `nodeup` against the simulated cloud, and real kubelets that it starts.
+//! The real `nodeup` against the simulated cloud.
 
 mod beside;
 mod broken_log;
@@ -8,7 +8,6 @@ mod doctor;
 mod endless_answers;
 mod folder_node;
 mod hook_routes;
-mod real_kubelet;
 mod reports;
 mod run;
 mod servers;

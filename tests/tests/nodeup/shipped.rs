@@ -1,15 +1,11 @@
-//! The userdata and units in deploy/.
+//! The userdata in deploy/.
 
 use std::fs;
 use std::process::Command;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use muster_testbed::kubelet::{BOOTSTRAP_TOKEN, Machine};
-use muster_testbed::programs::{find, workspace_binary, workspace_root};
-use muster_testbed::{Cloud, Scratch};
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use muster_testbed::Scratch;
+use muster_testbed::kubelet::{Blanks, shipped_userdata};
+use muster_testbed::programs::{find, workspace_binary};
 
 use crate::folder_node::*;
 
@@ -22,28 +18,14 @@ pub const USERDATA: [&str; 4] = [
 /// kops adds its own script of about 4 KB, and EC2 takes 16 KB in all.
 const MAX_USERDATA_BYTES: usize = 8 * 1024;
 
-/// A file of deploy/userdata/, with its capitalised blanks filled in as a user would.
 pub fn userdata(name: &str, api_server: &str, ca: &str) -> String {
-    let nodeup = workspace_binary("nodeup").unwrap();
-    let path = workspace_root().join("deploy/userdata").join(name);
-    let mut text = fs::read_to_string(path).unwrap();
-    if name == "kops.yaml" {
-        let group: Value = serde_saphyr::from_str(&text).unwrap();
-        text = group["spec"]["additionalUserData"][0]["content"]
-            .as_str()
-            .unwrap()
-            .into();
-    }
-    // A machine has the binary there, in place of a download site.
-    text.replace("NODEUP_URL", "file:///usr/local/bin/nodeup")
-        .replace(
-            "NODEUP_SHA256",
-            &hex::encode(Sha256::digest(fs::read(nodeup).unwrap())),
-        )
-        .replace("API_SERVER", api_server)
-        .replace("CA_BASE64", &BASE64_STANDARD.encode(ca))
-        .replace("BOOTSTRAP_TOKEN", BOOTSTRAP_TOKEN)
-        .replace("CLUSTER_DNS", "10.96.0.10")
+    let blanks = Blanks {
+        nodeup: &workspace_binary("nodeup").unwrap(),
+        nodeup_url: "file:///nowhere/nodeup",
+        api_server,
+        ca,
+    };
+    shipped_userdata(name, &blanks).unwrap()
 }
 
 /// The part that cloud-init runs.
@@ -110,61 +92,23 @@ for part in processor.process(open(sys.argv[1]).read()).walk():
     }
 }
 
-async fn machine() -> (Cloud, Machine) {
-    let cloud = Cloud::start().unwrap();
-    let nodeup = [workspace_binary("nodeup").unwrap()];
-    let machine = Machine::boot(cloud.launch(), &cloud, None, &nodeup).await;
-    (cloud, machine.unwrap())
-}
-
-#[tokio::test]
-#[ignore = "needs kubelet, containerd and curl; .ci/run runs it"]
-async fn a_download_with_another_checksum_is_never_run() {
-    let (_cloud, machine) = machine().await;
-    machine
-        .write("/opt/tampered", "#!/bin/sh\ntouch /opt/ran\n")
-        .unwrap();
+#[test]
+#[ignore = "needs curl; .ci/run runs it"]
+fn a_download_with_another_checksum_is_never_run() {
+    find("curl").unwrap();
+    let folder = Scratch::new().unwrap();
+    let root = folder.path().to_str().unwrap();
+    (folder.write("nodeup", format!("#!/bin/sh\ntouch {root}/ran\n"))).unwrap();
     for name in USERDATA {
-        let text = sample(name).replace("/usr/local/bin/nodeup", "/opt/tampered");
-        let error = machine.sh(script(&text)).unwrap_err().to_string();
+        let text = sample(name)
+            .replace("/opt/", &format!("{root}/"))
+            .replace("/etc/", &format!("{root}/"))
+            .replace("/nowhere", root);
+        let output = Command::new("sh").args(["-c", script(&text)]).output();
+        let error = String::from_utf8(output.unwrap().stderr).unwrap();
         assert!(error.contains("did NOT match"), "{error}");
-        assert!(
-            !machine.path("/opt/ran").exists() && !machine.path("/opt/muster/bin/nodeup").exists()
-        );
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs systemd-analyze, kubelet and containerd; .ci/run runs it"]
-async fn every_unit_and_drop_in_passes_systemd_analyze() {
-    find("systemd-analyze").unwrap();
-    let (_cloud, machine) = machine().await;
-    machine.sh("nodeup install --no-start").unwrap();
-    let pool = "warmPool: {reuse: true}";
-    for (index, spec) in [
-        [&token_join(), pool],
-        ["join: {command: {run: kubeadm join}}", ""],
-        ["join: {beside: kops}", "node: {ipFamilies: [ipv4]}"],
-        ["join: {beside: nodeadm}", pool],
-    ]
-    .iter()
-    .enumerate()
-    {
-        if index == 1 {
-            let unit = "[Service]\nExecStart=/usr/local/bin/kubelet \"$THEIRS\"\n";
-            for name in ["kubelet", "nodeadm-run"] {
-                machine
-                    .write(&format!("/etc/systemd/system/{name}.service"), unit)
-                    .unwrap();
-            }
+        for trace in ["ran", "muster/bin/nodeup"] {
+            assert!(!folder.path().join(trace).exists(), "{name}: {trace}");
         }
-        machine
-            .write("/etc/my 100% config.yaml", config(spec))
-            .unwrap();
-        machine
-            .sh("nodeup configure --config '/etc/my 100% config.yaml'")
-            .unwrap();
-        let verify = "cd /etc/systemd/system && systemd-analyze verify --man=no ./*.service 2>&1";
-        assert_eq!(machine.sh(verify).unwrap(), "", "{spec:?}");
     }
 }

@@ -63,7 +63,7 @@ async fn a_small_burst_yields_a_table_json_and_a_chart() -> Result<()> {
 }
 
 #[tokio::test]
-async fn only_under_the_policy_are_nodes_born_schedulable() -> Result<()> {
+async fn only_with_the_policy_are_nodes_born_schedulable() -> Result<()> {
     programs::control_plane().await?;
     let built = programs::workspace_binary("muster-operator")?;
     let out = Scratch::new()?;
@@ -88,7 +88,7 @@ async fn only_under_the_policy_are_nodes_born_schedulable() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_short_soak_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
+async fn a_short_soak_with_the_policy_leaves_no_node_stuck_lost_or_dead() -> Result<()> {
     let soak = Soak {
         nodes: 100,
         duration: Duration::from_secs(38),
