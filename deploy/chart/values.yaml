@@ -1,4 +1,4 @@
-# Required. No image is published: build and push one as docs/helm.md describes.
+# Required. The chart of a release names its own image; see docs/install.md.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -61,7 +61,8 @@ webIdentity:
   dryRunRoleArn: ""
   audience: sts.amazonaws.com
 
-# A PodMonitor and a PrometheusRule. They need the Prometheus operator's CRDs.
+# A PodMonitor and a PrometheusRule, which need the Prometheus operator's CRDs, and a ConfigMap
+# with the Grafana dashboard.
 monitoring:
   enabled: false
   labels: {}

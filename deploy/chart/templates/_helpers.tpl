@@ -6,6 +6,20 @@ never harms an installation.
 muster-operator{{ if eq .Values.mode "dry-run" }}-dry-run{{ end }}
 {{- end }}
 
+{{- define "muster.podChecksum" -}}
+{{ include "muster.pod" . | fromYaml | toJson | sha256sum }}
+{{- end }}
+
+{{/*
+A Job's pod cannot be changed. So while a Job with another pod has the usual name, this one takes
+a name of its own, and Helm deletes the other.
+*/}}
+{{- define "muster.jobName" -}}
+{{- $holder := lookup "batch/v1" "Job" .Release.Namespace (include "muster.name" .) -}}
+{{- $isOther := and $holder (ne (dig "metadata" "annotations" "checksum/pod" "" $holder) (include "muster.podChecksum" .)) -}}
+{{ include "muster.name" . }}{{ if $isOther }}-{{ .Release.Revision }}{{ end }}
+{{- end }}
+
 {{- define "muster.labels" -}}
 app.kubernetes.io/name: {{ include "muster.name" . }}
 {{- end }}

@@ -115,7 +115,7 @@ spec:
     {{- toYaml .Values.podSecurityContext | nindent 4 }}
   containers:
     - name: operator
-      image: {{ required "set `image`: none is published, and docs/helm.md says how to build and push one" .Values.image | quote }}
+      image: {{ required "set `image`, or install the chart of a release, which names its own: see docs/install.md" .Values.image | quote }}
       imagePullPolicy: {{ .Values.imagePullPolicy }}
       args:
         {{- include "muster.args" . | trim | nindent 8 }}

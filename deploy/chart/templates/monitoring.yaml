@@ -20,4 +20,12 @@ kind: PrometheusRule
     {{- end }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "muster.metadata" (list . .Release.Namespace) }}
+    {{- /* The label that Grafana's sidecar looks for. */}}
+    {{- merge (dict) (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  muster.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

@@ -1,7 +1,13 @@
 {{- if eq .Values.mode "dry-run" }}
 apiVersion: batch/v1
 kind: Job
-{{ include "muster.metadata" (list . .Release.Namespace) }}
+metadata:
+  name: {{ include "muster.jobName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "muster.labels" . | nindent 4 }}
+  annotations:
+    checksum/pod: {{ include "muster.podChecksum" . | quote }}
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 900

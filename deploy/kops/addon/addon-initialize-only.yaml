@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster-initialize-only.yaml
-      manifestHash: "95c919df31d1b6a1de15fa0e4b35fe0f825c6f337a98091fad46b8b842f81412"
+      manifestHash: "b80d3af2d3674be551b739354d091217e58dd8c085ecbc6d8a42320ea74e12fb"
       selector:
         app.kubernetes.io/name: muster-operator

@@ -6,6 +6,6 @@ spec:
   addons:
     - name: muster.dev
       manifest: muster.yaml
-      manifestHash: "a6b61c7b4ccefd71f71f7f499d69efd04e8ff824dbee3f89b8ee242a4a832efe"
+      manifestHash: "89702f86e99ab825d7e0d92218d8cec800df673b534223f31e9103e33ff2a827"
       selector:
         app.kubernetes.io/name: muster-operator

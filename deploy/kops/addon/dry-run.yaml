@@ -45,6 +45,8 @@ metadata:
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: muster-operator-dry-run
+  annotations:
+    checksum/pod: "91f1eb8fb3581aaf773442a89957a940fe9fe8cb0202f4bd8c073fbd68196709"
 spec:
   backoffLimit: 0
   activeDeadlineSeconds: 900
@@ -70,7 +72,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "registry.example.com/muster-operator:0.1.0"
+          image: "registry.example.com/muster-operator:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --dry-run

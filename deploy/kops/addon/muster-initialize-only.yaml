@@ -561,7 +561,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "registry.example.com/muster-operator:0.1.0"
+          image: "registry.example.com/muster-operator:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - --metrics-bind-address=:10290

@@ -6,6 +6,7 @@ use muster_testbed::{ControlPlane, programs};
 use serde_json::{Value, json};
 
 use crate::alerts::RULES;
+use crate::dashboard::DASHBOARD;
 use crate::shipped::{self, Manifest, list, output};
 
 fn helm(action: &[&str], values: &[&str]) -> Command {
@@ -27,7 +28,7 @@ fn render(values: &[&str]) -> Manifest {
 #[ignore = "needs helm; .ci/run runs it"]
 fn bad_values_are_refused_by_name() {
     for (values, complaint) in [
-        (&[][..], "none is published"),
+        (&[][..], "set `image`"),
         (&["image=i", "mode=initialise-only"], "initialize-only"),
         (&["image=i", "clusterID=c"], "clusterID"),
         (&["image=i", "metricsPort=80"], "metricsPort"),
@@ -49,7 +50,7 @@ fn bad_values_are_refused_by_name() {
 
 #[test]
 #[ignore = "needs helm; .ci/run runs it"]
-fn values_stay_text_and_monitoring_carries_the_rules() {
+fn values_stay_text_and_monitoring_carries_the_rules_and_the_dashboard() {
     let values = [
         "image=i",
         "clusterId=a: b #c",
@@ -66,6 +67,10 @@ fn values_stay_text_and_monitoring_carries_the_rules() {
     let rule = manifest.of_kind("PrometheusRule").next().unwrap();
     assert_eq!(rule["spec"], shipped::document(RULES));
     assert_eq!(rule["metadata"]["labels"]["release"], "p");
+    let dashboard = manifest.of_kind("ConfigMap").next().unwrap();
+    assert_eq!(dashboard["data"]["muster.json"], shipped::text(DASHBOARD));
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
+    assert_eq!(dashboard["metadata"]["labels"]["release"], "p");
     let monitor = &manifest.of_kind("PodMonitor").next().unwrap()["spec"];
     assert_eq!(monitor["selector"], manifest.workload()["spec"]["selector"]);
     assert_eq!(
@@ -114,6 +119,26 @@ fn the_gateway_is_off_unless_asked_for_and_probed_only_then() {
             manifest.container().get("startupProbe").is_some(),
             address.is_some()
         );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs helm; .ci/run runs it"]
+async fn a_dry_run_is_replaced_whenever_a_value_changes_and_the_notes_name_it() {
+    let plane = ControlPlane::start().await.unwrap();
+    for (region, suffix) in [("a", ""), ("a", ""), ("b", "-3"), ("c", ""), ("a", "-5")] {
+        let values = ["image=i", "mode=dry-run", &format!("region={region}")];
+        let mut command = helm(&["upgrade", "--install", "-n", "kube-system"], &values);
+        let notes = output(command.env("KUBECONFIG", plane.kubeconfig().path())).unwrap();
+        let name = format!("muster-operator-dry-run{suffix}");
+        assert!(notes.contains(&format!("job/{name}\n")), "{notes}");
+
+        let jobs = plane.kubectl(&["get", "jobs", "-A", "-o", "json"]).unwrap();
+        let jobs: Value = serde_json::from_str(&jobs).unwrap();
+        let jobs = Manifest(list(&jobs["items"]).to_vec());
+        assert_eq!(jobs.0.len(), 1);
+        assert_eq!(jobs.workload()["metadata"]["name"], name);
+        assert!(jobs.arguments().contains(&&*format!("--region={region}")));
     }
 }
 
