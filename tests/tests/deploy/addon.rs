@@ -69,8 +69,14 @@ fn the_chart_and_the_image_have_the_workspaces_version() {
     assert_eq!([&chart["version"], &chart["appVersion"]], [version; 2]);
     let image = format!("registry.example.com/muster-operator:{version}");
     assert_eq!(Manifest::read(FULL).container()["image"], image);
-    let compiler = format!("/rust:{}-", env!("CARGO_PKG_RUST_VERSION"));
-    assert!(shipped::text("Dockerfile").contains(&compiler));
+    let compiler = format!("rust:{}-", env!("CARGO_PKG_RUST_VERSION"));
+    for file in [
+        "Dockerfile",
+        "../.github/workflows/ci.yaml",
+        "../.github/workflows/release.yaml",
+    ] {
+        assert!(shipped::text(file).contains(&compiler), "{file}");
+    }
 }
 
 #[test]

@@ -1,0 +1,126 @@
+//! What the operator of a3df9b4 left in a cluster. Every later release must open it as it stands.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use muster_crds::node_group::NodeGroup;
+use muster_testbed::cloud::{Group, Instance};
+use muster_testbed::{ControlPlane, Scratch, TestBed, programs};
+use serde_json::{Value, json};
+
+use crate::shipped::{list, output};
+
+const NODE_GROUPS: &str = include_str!("../../fixtures/a3df9b4/nodegroups.json");
+const NODES: &str = include_str!("../../fixtures/a3df9b4/nodes.json");
+
+fn items(text: &str) -> Vec<Value> {
+    let items = list(&serde_json::from_str::<Value>(text).unwrap()["items"]).to_vec();
+    assert!(items.len() > 1);
+    items
+}
+
+/// Puts an object back with its status, and returns what the API server has then.
+fn restore(plane: &ControlPlane, object: &Value) -> Value {
+    let folder = Scratch::new().unwrap();
+    let mut object = object.clone();
+    let metadata = object["metadata"].as_object_mut().unwrap();
+    metadata.retain(|key, _| ["name", "labels", "annotations"].contains(&key.as_str()));
+    let file = folder.write("object.json", object.to_string()).unwrap();
+    let flags = [
+        "--validate=strict",
+        "-o",
+        "json",
+        "-f",
+        file.to_str().unwrap(),
+    ];
+    plane.kubectl(&[&["create"], &flags[..]].concat()).unwrap();
+    let replace = [&["replace", "--subresource=status"], &flags[..]].concat();
+    serde_json::from_str(&plane.kubectl(&replace).unwrap()).unwrap()
+}
+
+/// JSON does not tell 1 from 1.0, and the API server writes the former.
+fn with_plain_numbers(value: Value) -> Value {
+    match value {
+        Value::Number(number) => json!(number.as_f64()),
+        Value::Array(items) => items.into_iter().map(with_plain_numbers).collect(),
+        Value::Object(fields) => (fields.into_iter())
+            .map(|(key, field)| (key, with_plain_numbers(field)))
+            .collect(),
+        other => other,
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn its_node_groups_pass_whole_through_todays_types_and_crd() {
+    let plane = ControlPlane::start().await.unwrap();
+    plane.apply_crds().unwrap();
+    for stored in items(NODE_GROUPS) {
+        let typed: NodeGroup = serde_json::from_value(stored.clone()).unwrap();
+        let restored = restore(&plane, &stored);
+        for part in ["spec", "status"] {
+            assert_eq!(restored[part], stored[part]);
+            let written = with_plain_numbers(json!(typed)[part].take());
+            assert_eq!(written, with_plain_numbers(stored[part].clone()));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn its_annotations_are_shown_by_todays_plugin_and_kept_by_todays_operator() {
+    let bed = TestBed::start().await.unwrap();
+    bed.plane.apply_crds().unwrap();
+    bed.cloud.put_group(Group::new("workers", 1));
+    let nodes = items(NODES);
+    let time = |value: &Value| value.as_str().map(|t| t.parse::<Timestamp>().unwrap());
+    let mut mismatches = 0;
+    for node in &nodes {
+        restore(&bed.plane, node);
+        let name = node["metadata"]["name"].as_str().unwrap();
+        let ours = |key: &str| &node["metadata"]["annotations"][format!("muster.dev/{key}")];
+        let mut instance = (1..)
+            .map(Instance::numbered)
+            .find(|i| i.id == name)
+            .unwrap();
+        instance.launched_at = time(ours("launched-at")).unwrap_or(instance.launched_at);
+        bed.cloud.put(instance);
+
+        let plugin = programs::workspace_binary("kubectl-muster").unwrap();
+        let mut explain = std::process::Command::new(plugin);
+        explain.env("KUBECONFIG", bed.plane.kubeconfig().path());
+        let said = output(explain.args(["explain", "-o", "json", name])).unwrap();
+        let story: Value = serde_json::from_str(&said).unwrap();
+        let step = |stage: &str| {
+            let mut steps = list(&story["timeline"]).iter();
+            steps.find(|step| step["stage"] == stage).unwrap()
+        };
+        for stage in ["Launched", "Initialized", "Verified"] {
+            let stored = ours(&format!("{}-at", stage.to_lowercase()));
+            assert_eq!(time(&step(stage)["at"]), time(stored), "{said}");
+        }
+        assert_eq!(&step("Initialized")["source"], ours("initialized-from"));
+        if let Some(note) = ours("mismatch").as_str() {
+            let (reason, text) = note.split_once(": ").unwrap();
+            assert!(said.contains(reason) && said.contains(text), "{said}");
+            mismatches += 1;
+        }
+    }
+    assert!(mismatches > 0);
+
+    let operator = bed.operator().start().await.unwrap();
+    let verified = nodes.len() - mismatches;
+    (operator.wait_for_metric("muster_nodes_verified", verified as f64)).await;
+    (operator.wait_for_metric("muster_nodes_mismatched", mismatches as f64)).await;
+    for stored in &nodes {
+        let name = stored["metadata"]["name"].as_str().unwrap();
+        let now = bed.plane.nodes().get(name).await.unwrap();
+        let kept = |mut annotations: Value| {
+            // What follows the reason is for people, and a release may reword it.
+            if let Some(note) = annotations.get_mut("muster.dev/mismatch") {
+                *note = json!(note.as_str().unwrap().split(':').next());
+            }
+            annotations
+        };
+        let before = stored["metadata"]["annotations"].clone();
+        assert_eq!(kept(json!(now.annotations())), kept(before));
+        assert_eq!(json!(now.labels()), stored["metadata"]["labels"]);
+    }
+}
