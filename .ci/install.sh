@@ -38,5 +38,5 @@ from_pip() {
 }
 
 install_for_boots() {
-  from_debian ca-certificates debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-x86 util-linux
+  from_debian ca-certificates debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-x86 uidmap util-linux
 }

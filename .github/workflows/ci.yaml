@@ -24,9 +24,10 @@ jobs:
       - uses: ./.github/actions/prepare
       - uses: actions/cache@v4
         with:
-          path: |
-            ~/.cache/muster
-            ~/.cache/muster-ci/target
-          key: ci-${{ hashFiles('Cargo.lock', 'tests/guest/**') }}
-          restore-keys: ci-
+          path: ~/.cache/muster
+          key: guest-${{ hashFiles('tests/guest/**', 'tests/src/programs/**') }}
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/muster-ci/target
+          key: target-${{ hashFiles('Cargo.lock') }}
       - run: .ci/run

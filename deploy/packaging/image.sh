@@ -19,7 +19,7 @@ store_blob() {
 store_platform() {
   local layout=$1 version=$2 binaries=$3 arch=$4 root=$1.$4 platform layer config
   install -D "$binaries/$arch/muster-operator" "$root/usr/local/bin/muster-operator"
-  install -D -m 644 "$binaries/$arch/LICENSE" "$root/usr/share/doc/muster/LICENSE"
+  install -D -m 644 -t "$root/usr/share/doc/muster" "$binaries/$arch"/{LICENSE,NOTICES}
   mkdir -p "$root/etc/ssl/certs"
   (LC_ALL=C && awk 1 "$ca_roots"/*.crt) >"$root/etc/ssl/certs/ca-certificates.crt"
   archive "$root" etc usr >"$root.tar"

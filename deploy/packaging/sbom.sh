@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The release's bill of materials, for deploy/release.
+# The release's bill of materials and licence notices, for deploy/release.
 
 # Prints the crates that are linked into PACKAGE for any TARGET. Cargo.lock would list the tests' too.
 linked_crates() {
@@ -39,4 +39,18 @@ print_sbom() {
         ]
       }
     | .dependencies += [{ref: "muster", dependsOn: [.dependencies[].ref]}]'
+}
+
+# Prints the licence files of the crates that SBOM lists, as built for each TARGET.
+print_notices() {
+  local targets=("${@:2}") folder title
+  cargo metadata --locked --quiet --format-version 1 "${targets[@]/#/--filter-platform=}" |
+    jq -r --slurpfile sbom "$1" '
+      .packages[] | select(.source and ([.name, .version] | IN($sbom[0].components[] | [.name, .version])))
+      | [(.manifest_path | rtrimstr("/Cargo.toml")), "\(.name) \(.version): \(.license)"] | @tsv' |
+    while IFS=$'\t' read -r folder title; do
+      printf '\n==== %s\n\n' "$title"
+      find "$folder" -maxdepth 2 -type f -regextype posix-extended -iregex '.*/(licen[cs]e|copying|copyright|notice)[^/]*' \
+        ! -name '*.rs' -print0 | LC_ALL=C sort -z | xargs -0 --no-run-if-empty awk 1
+    done
 }

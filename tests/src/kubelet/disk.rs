@@ -28,8 +28,9 @@ impl Disk {
     fn copy_of(original: &Path, kernel: PathBuf) -> Result<Self> {
         let folder = Scratch::new()?;
         let disk = Self { kernel, folder };
-        // Most of it is holes, which `fs::copy` would fill.
-        succeed(Command::new("cp").arg(original).arg(disk.path()))?;
+        // Most of it is zeroes, which `fs::copy` would write. A CI cache fills the original's holes.
+        let mut copy = Command::new("cp");
+        succeed(copy.arg("--sparse=always").arg(original).arg(disk.path()))?;
         Ok(disk)
     }
 

@@ -72,7 +72,7 @@ async fn every_unit_and_drop_in_passes_systemd_analyze() {
 cat >'/etc/my 100% config.yaml' <<CONFIG
 {{apiVersion: muster.dev/v1alpha1, kind: NodeConfig, spec: {{join: {{{join}}}, {more}}}}}
 CONFIG
-{NODEUP} configure --config '/etc/my 100% config.yaml' 2>/tmp/log || cat /tmp/log
+{NODEUP} configure --config '/etc/my 100% config.yaml' 2>/tmp/log || {{ cat /tmp/log; exit 1; }}
 cd /etc/systemd/system
 systemd-analyze verify --man=no ./kubelet.service ./muster-*.service $(find . -name nodeadm-run.service)
 # From here on, the units are another program's.

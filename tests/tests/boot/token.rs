@@ -8,6 +8,7 @@ use muster_testbed::kubelet::{Machine, patiently};
 use crate::cluster::{Cluster, NODEUP, assert_boot_is_clean, assert_kubelet_is_held};
 
 const USERDATA: &str = "self-managed.mime";
+const ENABLE_KUBELET: &str = "systemctl add-wants multi-user.target kubelet.service";
 const DELETE_TOKEN: &str = "delete -n=kube-system secret/bootstrap-token-abcdef";
 
 async fn boot(cluster: &Cluster, mut machine: Machine, spec: &[&str]) -> Machine {
@@ -46,7 +47,7 @@ async fn an_image_of_a_joined_machine_joins_as_itself() {
     let mut original = boot(&cluster, cluster.launch(), &[]).await;
     let first = cluster.joined(&original).await;
     // An enabled kubelet would start with the original's credentials, but for the gate.
-    (original.sh("systemctl add-wants multi-user.target kubelet.service")).unwrap();
+    original.sh(ENABLE_KUBELET).unwrap();
     assert_boot_is_clean(&original).await;
     original.power_off().await.unwrap();
     let user = format!("system:node:{}", first.name_any());
@@ -96,6 +97,11 @@ async fn a_warm_pool_holds_it_through_a_stop_and_takes_it_back() {
 
     cluster.set_lifecycle_state(&machine, "Warmed:Running");
     patiently("the kubelet stops", async || !machine.is_active("kubelet")).await;
+    assert_kubelet_is_held(&machine).await;
+    // It has credentials now, so only the gate keeps an enabled kubelet from using them.
+    machine.sh(ENABLE_KUBELET).unwrap();
+    machine.reboot().await.unwrap();
+    assert_boot_is_clean(&machine).await;
     assert_kubelet_is_held(&machine).await;
     cluster.kubectl(DELETE_TOKEN);
     cluster.kubectl(&format!("delete node {}", node.name_any()));

@@ -92,6 +92,10 @@ fn the_files_agree_with_each_other_and_the_same_binaries_give_the_same_image() {
     let has = |name: &str| list(&sbom["components"]).iter().any(|c| c["name"] == name);
     assert!(has("aws-sdk-ec2") && has("mailparse") && has("musl"));
     assert!(!has("rcgen"), "only the tests link that");
+    let notices = sh(&format!("tar -xOf {plugin} NOTICES"));
+    let mut crates = notices.split("\n==== ");
+    let tokio = crates.find(|text| text.starts_with("tokio ")).unwrap();
+    assert!(tokio.contains("Copyright") && !notices.contains("==== rcgen "));
 
     let error = release(scratch.path(), &["--arch", arch]).unwrap_err();
     assert!(error.contains("is not empty"), "{error}");
@@ -115,6 +119,7 @@ fn bad_input_is_named_and_leaves_no_folder() {
         (&["--arch=x86_64"], "give amd64"),
         (&["--image=example.com/muster:1"], "no tag"),
         (&["--image=muster"], "HOST/NAME"),
+        (&["--image=team/muster"], "HOST/NAME"),
         (&["--url=example.com"], "https://"),
         (&["--push"], "no option --push"),
         (&["second"], "one folder"),
