@@ -24,6 +24,8 @@ pub struct TokenBucket {
     limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>,
     clock: TokioClock,
     burst: NonZeroU32,
+    /// A fair lock. Without it, a newcomer can take each token just before a waiter wakes.
+    queue: tokio::sync::Mutex<()>,
 }
 
 impl TokenBucket {
@@ -39,6 +41,7 @@ impl TokenBucket {
             limiter,
             clock,
             burst,
+            queue: tokio::sync::Mutex::new(()),
         }
     }
 
@@ -47,8 +50,9 @@ impl TokenBucket {
         self.try_take_many(NonZeroU32::MIN)
     }
 
-    /// Waits for `tokens`, which may be more than the bucket holds. Waiters are not ordered.
+    /// Waits for `tokens`, which may be more than the bucket holds. Waiters are served in order.
     pub async fn take(&self, mut tokens: u32) {
+        let _place = self.queue.lock().await;
         while let Some(wanted) = NonZeroU32::new(tokens) {
             let part = wanted.min(self.burst);
             match self.try_take_many(part) {
@@ -71,5 +75,24 @@ impl TokenBucket {
             .check_n(tokens)
             .expect("callers ask for at most the burst")
             .map_err(|refusal| refusal.wait_time_from(self.clock.now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_newcomer_does_not_overtake_a_waiter_that_is_slow_to_wake() {
+        let period = Duration::from_secs(1);
+        let bucket = TokenBucket::new(period, 1);
+        bucket.drain();
+        let mut waiter = Box::pin(bucket.take(1));
+        assert_eq!(waiter.as_mut().now_or_never(), None);
+        tokio::time::advance(period * 2).await;
+        assert_eq!(bucket.take(1).now_or_never(), None);
+        assert_eq!(waiter.now_or_never(), Some(()));
     }
 }
