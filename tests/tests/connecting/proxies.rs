@@ -1,6 +1,6 @@
 //! Go never proxies loopback, so the API server goes by `0.0.0.0`, which on Linux leads there too.
 
-use muster_testbed::{Port, Process, eventually};
+use muster_testbed::{Port, Process, eventually, programs};
 use serde_json::{Value, json};
 
 use crate::clients::Clients;
@@ -76,7 +76,11 @@ async fn no_proxy_exempts_the_names_that_it_does_for_kubectl() {
         let variables = format!("HTTPS_PROXY=@PROXY;NO_PROXY={no_proxy}");
         clients.all_reach("a name", &variables, route).await;
     }
-    let socks = "HTTPS_PROXY=socks5h://@PROXY";
+    // They mean the same, but an older kubectl's Go knows only the first.
+    let socks = match programs::kubernetes_minor().unwrap() {
+        ..32 => "HTTPS_PROXY=socks5://@PROXY",
+        _ => "HTTPS_PROXY=socks5h://@PROXY",
+    };
     clients
         .all_reach("a name", socks, "socks api.muster.test")
         .await;

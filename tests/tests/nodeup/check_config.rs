@@ -189,5 +189,16 @@ async fn the_known_flags_are_the_real_kubelets() {
         .filter_map(|line| line.split_once("--")?.1.split([' ', '[']).next())
         .collect();
     let table = fs::read_to_string(workspace_root().join("nodeup/data/kubelet-flags.txt")).unwrap();
-    assert_eq!(BTreeSet::from_iter(table.lines().skip(1)), real);
+    let known = BTreeSet::from_iter(table.lines().skip(1));
+    let mut differences = BTreeSet::from_iter(known.symmetric_difference(&real).copied());
+    if programs::kubernetes_minor().unwrap() < 34 {
+        let added_or_removed_since_1_30 = [
+            "cloud-config",
+            "fail-cgroupv1",
+            "keep-terminated-pod-volumes",
+            "register-schedulable",
+        ];
+        differences.retain(|flag| !added_or_removed_since_1_30.contains(flag));
+    }
+    assert_eq!(differences, BTreeSet::new());
 }

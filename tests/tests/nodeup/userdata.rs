@@ -280,7 +280,7 @@ for name in sorted(glob.glob('*.userdata')):
 
 #[test]
 #[ignore = "needs cloud-init; .ci/run runs it"]
-fn the_documented_part_handler_keeps_cloud_init_from_warning() {
+fn the_shipped_part_handler_keeps_cloud_init_from_warning() {
     const PRINT_WARNINGS: &str = "
 import logging, sys
 from cloudinit import handlers, helpers, user_data
@@ -290,13 +290,12 @@ data = dict(handlers=helpers.ContentHandlers(), handlerdir='.', data=None, handl
     frequency='once-per-instance', excluded=['text/x-shellscript'])
 handlers.walk(processor.process(open('userdata').read()), handlers.walker_callback, data)
 ";
-    let page = fs::read_to_string(workspace_root().join("docs/nodeup-config.md")).unwrap();
-    let handler = &page[page.find("Content-Type: text/part-handler").unwrap()..];
-    let handler = handler.split("```").next().unwrap();
     let folder = Scratch::new().unwrap();
     folder.write("userdata", filled(CLEAN)).unwrap();
     assert!(with_cloud_init(PRINT_WARNINGS, &folder).contains("Unhandled unknown content-type"));
-    let handled = CLEAN.replace("{ours}", &format!("{handler}--B\n{{ours}}"));
-    folder.write("userdata", filled(&handled)).unwrap();
-    assert_eq!(with_cloud_init(PRINT_WARNINGS, &folder), "");
+    for name in ["eks-al2023", "kubeadm", "self-managed"] {
+        let shipped = workspace_root().join(format!("deploy/userdata/{name}.mime"));
+        fs::copy(shipped, folder.path().join("userdata")).unwrap();
+        assert_eq!(with_cloud_init(PRINT_WARNINGS, &folder), "", "{name}");
+    }
 }

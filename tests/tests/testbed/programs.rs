@@ -74,7 +74,7 @@ async fn the_envtest_archive_is_unpacked_only_when_it_is_right() -> Result<()> {
 fn a_missing_program_comes_with_a_hint() {
     let error = programs::find("kube-nonesuch").unwrap_err().to_string();
     assert!(
-        error.contains("conda-forge's package `kubernetes="),
+        error.contains("conda-forge's package `kubernetes-server="),
         "{error}"
     );
 }
