@@ -92,7 +92,7 @@ async fn the_addons_pod_initialises_the_node_that_it_runs_on() {
     );
     machine.bake_service("api-server", &forward).unwrap();
     // The image keeps its name, and comes from our registry.
-    let hosts = format!("server = \"{mirror}\"\n");
+    let hosts = format!("server = \"{mirror}\"\n[host.\"{mirror}\"]\n");
     (machine.bake("/etc/containerd/certs.d/_default/hosts.toml", hosts)).unwrap();
     cluster.set_lifecycle_state(&machine, "InService");
     machine.set_userdata(&cluster.userdata(&machine, "self-managed.mime", &[]));
