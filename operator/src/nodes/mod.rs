@@ -37,7 +37,7 @@ pub struct Workers {
 pub enum Effects {
     Cluster {
         api: Arc<Api>,
-        events: Events,
+        events: Box<Events>,
         metrics: Arc<Metrics>,
         health: Arc<Health>,
     },

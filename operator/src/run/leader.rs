@@ -114,7 +114,7 @@ impl Leader<'_> {
             tasks.spawn(events::publish(self.api.clone(), fleet.clone(), inbox));
             Effects::Cluster {
                 api: self.api.clone(),
-                events,
+                events: Box::new(events),
                 metrics: self.metrics.clone(),
                 health: self.health.clone(),
             }
