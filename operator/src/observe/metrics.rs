@@ -113,6 +113,11 @@ impl Metrics {
         self.leaders.get_or_create(&labels).set(leads.into());
     }
 
+    /// Starts that count at zero, since `rate` misses all that a series is born with.
+    pub fn expect_initialized(&self, source: &'static str) {
+        self.initialized.get_or_create_owned(&[("source", source)]);
+    }
+
     pub fn node_initialized(&self, source: &'static str, seconds_since_creation: f64) {
         self.initialized.get_or_create(&[("source", source)]).inc();
         // The addresses are there before the taint goes, so upstream's two moments are one.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, anyhow};
 use kube::Client;
+use muster_crds::names::INITIALIZED_FROM_POLICY;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -17,6 +18,7 @@ use crate::config::Settings;
 use crate::k8s::{self, Api, Elector, Fence, Fleet, LeaseTerms, watch};
 use crate::model::{Subject, Subscriber};
 use crate::observe::{Health, Metrics, Traces};
+use crate::plan::Source;
 use crate::plan::target::Scope;
 use crate::serve::gateway;
 use crate::serve::probes::{self, Probes};
@@ -45,6 +47,10 @@ pub async fn run(settings: Settings) -> Result<()> {
     let (fleet, health) = (Arc::new(Fleet::default()), Arc::new(Health::default()));
     let metrics = Arc::new(Metrics::new());
     metrics.set_leader(&flags.election.name, false);
+    let [report, ec2] = [Source::Report, Source::Ec2].map(Source::as_str);
+    for source in [report, ec2, INITIALIZED_FROM_POLICY] {
+        metrics.expect_initialized(source);
+    }
     // A dry run is often started beside the operator that has the ports.
     let gateway_address = flags.ec2_gateway_address.filter(|_| !flags.dry_run);
     let gateway_listener = gateway_address.map(gateway::bind).transpose()?;

@@ -26,5 +26,5 @@ async fn each_is_counted_once_and_not_again_by_a_successor() {
     drop(operator);
     let successor = command.start().await.unwrap();
     successor.wait_for_metric(VERIFIED, 4.0).await;
-    assert_eq!(successor.metric(BY_POLICY).await.unwrap_or(0.0), 0.0);
+    assert_eq!(successor.metric(BY_POLICY).await, Some(0.0));
 }

@@ -112,6 +112,8 @@ async fn it_shows_a_blackout_and_its_end_and_every_query_has_an_answer() {
         prometheus.shows(title, legend, positive).await;
     }
 
+    // Unless it is scraped at zero, a burst between two scrapes would show no rate.
+    (prometheus.shows("Nodes initialised", "{{source}}", |rate| rate == 0.0)).await;
     demo.signal(Signal::USR1);
     for stage in ["desired", "launched", "registered", "verified", "usable"] {
         prometheus.shows("$group", stage, |n| n >= NODES).await;
